@@ -1,0 +1,1 @@
+"""Pure functions of a snapshot: verdicts, findings and GPU picking."""

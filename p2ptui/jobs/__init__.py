@@ -1,0 +1,1 @@
+"""Verified transfers, run in a disposable worker process."""

@@ -1,0 +1,32 @@
+"""PCI addresses, kept as strings in sysfs's spelling: 0000:3b:00.0."""
+
+import re
+
+ADDRESS_PATTERN = r"(?:[0-9a-fA-F]{4,8}:)?[0-9a-fA-F]{2}:[0-9a-fA-F]{2}\.[0-7]"
+_ADDRESS = re.compile(r"(?:([0-9a-f]{4,8}):)?([0-9a-f]{2}):([0-9a-f]{2})(?:\.([0-7]))?", re.IGNORECASE)
+
+
+def make_address(domain: int, bus: int, device: int, function: int = 0) -> str:
+    return f"{domain:04x}:{bus:02x}:{device:02x}.{function}"
+
+
+def parse_address(text: str) -> str | None:
+    """Normalise NVML's, lspci's or the kernel's spelling. None if the text is no address."""
+    match = _ADDRESS.fullmatch(text.strip())
+    if not match:
+        return None
+    domain, bus, device, function = (int(part or "0", 16) for part in match.groups())
+    return make_address(domain, bus, device, function)
+
+
+def address_order(address: str) -> tuple[int, str]:
+    # Domains can have five digits, so plain string order is not enough.
+    return len(address), address
+
+
+def bus_of(address: str) -> str:
+    return address.rpartition(":")[0]
+
+
+def short_address(address: str) -> str:
+    return address.removeprefix("0000:")

@@ -1,0 +1,31 @@
+"""What the rules conclude."""
+
+from typing import Literal, TypeAlias
+
+from p2ptui.model.base import Record
+
+Severity: TypeAlias = Literal["error", "warning", "info"]
+Confidence: TypeAlias = Literal["confirmed", "suspected"]
+Actor: TypeAlias = Literal["you", "root", "BIOS", "provider"]
+
+SEVERITIES: tuple[Severity, ...] = ("error", "warning", "info")
+
+
+class Remedy(Record, frozen=True):
+    action: str
+    who: Actor
+    risk: str
+    survives_reboot: bool | None  # None: it changes nothing that could last
+    command: str | None = None
+
+
+class Finding(Record, frozen=True):
+    id: str
+    severity: Severity
+    confidence: Confidence
+    title: str
+    gpus: tuple[int, ...] = ()
+    bus_ids: tuple[str, ...] = ()
+    evidence: tuple[str, ...] = ()
+    remedies: tuple[Remedy, ...] = ()
+    pairs: tuple[tuple[int, int], ...] = ()

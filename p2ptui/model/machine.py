@@ -1,0 +1,124 @@
+"""A host and its GPUs, whether live, saved or simulated."""
+
+from typing import Annotated, Literal, TypeAlias
+
+from msgspec import Meta
+
+from p2ptui.model.base import MAX_DEVICES, MAX_GPUS, Count, Figure, Record
+from p2ptui.model.pci import Device, Link
+
+PathClass: TypeAlias = Literal["PIX", "PXB", "PHB", "NODE", "SYS"]
+P2pStatus: TypeAlias = Literal["OK", "CNS", "GNS", "TNS", "DR", "NS"]
+Virtualization: TypeAlias = Literal["none", "passthrough", "vgpu", "host"]
+Fabric: TypeAlias = Literal["none", "ready", "not-ready"]
+ClueKind: TypeAlias = Literal[
+    "xid", "iommu-fault", "aer", "cuda-error", "gpu-lost", "fabric", "acs", "link", "nvlink", "bar1", "waived", "guest"
+]
+
+PATH_CLASSES: tuple[PathClass, ...] = ("PIX", "PXB", "PHB", "NODE", "SYS")
+P2P_STATUSES: tuple[P2pStatus, ...] = ("OK", "CNS", "GNS", "TNS", "NS", "DR")
+STATUS_WORDS: dict[P2pStatus, str] = {
+    "OK": "allowed",
+    "CNS": "refused by the GPU's firmware",
+    "GNS": "switched off for this GPU",
+    "TNS": "not supported between these root ports",
+    "DR": "disabled by a driver setting",
+    "NS": "not supported",
+}
+
+
+class Process(Record, frozen=True):
+    pid: int
+    name: str | None = None
+
+
+class NvLink(Record, frozen=True):
+    number: int
+    active: bool
+    remote: Literal["gpu", "switch", "cpu"] | None = None
+    remote_bus_id: str | None = None
+    gbps: Figure | None = None
+
+
+class Gpu(Record, frozen=True):
+    index: int
+    bus_id: str | None = None
+    name: str | None = None
+    socket: int | None = None
+    uuid: str | None = None
+    serial: str | None = None
+    state: Literal["ok", "hidden", "lost"] = "ok"  # hidden: by CUDA_VISIBLE_DEVICES
+    numa_node: int | None = None
+    cpus: str | None = None
+    compute_capability: tuple[int, int] | None = None
+    memory_bytes: Count | None = None
+    bar1_bytes: Count | None = None
+    mig: bool | None = None
+    virtualization: Virtualization | None = None
+    driver_model: str | None = None
+    compute_mode: Literal["default", "exclusive", "prohibited"] | None = None
+    fabric: Fabric | None = None
+    nvlinks: tuple[NvLink, ...] | None = None
+    processes: tuple[Process, ...] | None = None
+    startup_s: Figure | None = None  # creating a context and loading the kernels
+    unknown: dict[str, str] = {}  # noqa: RUF012 - msgspec copies it. Why a value is missing, by query
+
+
+class Pair(Record, frozen=True):
+    a: int
+    b: int
+    path: PathClass | None = None
+    nvlinks: Count | None = None
+    permitted: bool | None = None
+    read: P2pStatus | None = None
+    write: P2pStatus | None = None
+    atomics: P2pStatus | None = None
+    cuda: bool | None = None  # cudaDeviceCanAccessPeer, in both directions
+    nccl_p2p: bool | None = None
+
+
+class Clue(Record, frozen=True):
+    """Evidence that is no property of a device: a log line, or a pasted line with no address."""
+
+    kind: ClueKind
+    text: str
+    bus_id: str | None = None
+    code: int | None = None
+    link: Link | None = None
+
+
+class Host(Record, frozen=True):
+    name: str | None = None
+    os: Literal["linux", "windows", "wsl", "other"] | None = None
+    kernel: str | None = None
+    boot_id: str | None = None
+    cpu_model: str | None = None
+    cpu_vendor: str | None = None
+    sockets: Count | None = None
+    driver_version: str | None = None
+    cuda_version: str | None = None
+    cmdline: str | None = None
+    registry: dict[str, str] | None = None  # the driver's RegistryDwords
+    environment: dict[str, str] | None = None  # NCCL_P2P_* and CUDA_VISIBLE_DEVICES
+    container: bool | None = None
+    kernel_log_read: bool = False
+    expected_gpus: Count | None = None
+
+
+class Machine(Record, frozen=True):
+    format: int = 1
+    source: Literal["live", "saved", "simulated"] = "saved"
+    host: Host = Host()
+    gpus: Annotated[tuple[Gpu, ...], Meta(max_length=MAX_GPUS)] = ()
+    pairs: tuple[Pair, ...] = ()
+    devices: Annotated[tuple[Device, ...], Meta(max_length=MAX_DEVICES)] = ()
+    clues: tuple[Clue, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+def is_permitted(read: P2pStatus | None, write: P2pStatus | None, cuda: bool | None) -> bool | None:
+    """CUDA's answer decides. Without it, NVML must not refuse either access."""
+    if cuda is not None:
+        return cuda
+    known = [status for status in (read, write) if status]
+    return all(status == "OK" for status in known) if known else None

@@ -1,0 +1,80 @@
+"""PCI functions and their links."""
+
+from typing import Literal, TypeAlias
+
+from p2ptui.model.base import Count, Generation, Record, Width
+
+NVIDIA_VENDOR_ID = 0x10DE
+ACS_REDIRECT_BITS = 0x2C  # ReqRedir, CmpltRedir and EgressCtrl, as the kernel's own P2P code counts them
+GENERATION_GTS = {1: 2.5, 2: 5.0, 3: 8.0, 4: 16.0, 5: 32.0, 6: 64.0, 7: 128.0}
+
+DeviceKind: TypeAlias = Literal["gpu", "bridge", "nic", "nvswitch", "other"]
+# "switch" stands for an upstream port whose downstream ports the source leaves out.
+PortType: TypeAlias = Literal["root", "upstream", "downstream", "switch"]
+AcsState: TypeAlias = Literal["redirecting", "not-redirecting", "not-implemented", "unreadable"]
+
+
+class Link(Record, frozen=True):
+    """A link as one of its two ends reports it."""
+
+    generation: Generation | None = None
+    width: Width | None = None
+    max_generation: Generation | None = None
+    max_width: Width | None = None
+    design_generation: Generation | None = None  # what the silicon could do, before firmware caps it
+    limit_generation: Generation | None = None  # the target speed, or NVML's slot-capped maximum
+
+
+class Device(Record, frozen=True):
+    bus_id: str
+    kind: DeviceKind = "other"
+    name: str | None = None
+    vendor_id: int | None = None
+    device_id: int | None = None
+    parent: str | None = None  # the bridge above
+    root_bus: str | None = None  # None: its place in the tree is unknown
+    port_type: PortType | None = None
+    numa_node: int | None = None
+    socket: int | None = None
+    cpus: str | None = None
+    link: Link = Link()
+    acs: AcsState = "unreadable"
+    max_payload_bytes: Count | None = None
+    relaxed_ordering: bool | None = None
+    iommu: str | None = None  # the group's type, or "none"
+    aer_errors: Count | None = None
+
+
+class LinkLoad(Record, frozen=True):
+    """What the link above a device did while it carried traffic."""
+
+    bus_id: str
+    generation: Generation | None = None
+    width: Width | None = None
+    new_errors: Count | None = None
+
+
+def generation_of(speed_gts: float) -> int | None:
+    return next((generation for generation, gts in GENERATION_GTS.items() if gts == speed_gts), None)
+
+
+def valid_generation(generation: int | None) -> int | None:
+    return generation if generation in GENERATION_GTS else None
+
+
+def valid_width(lanes: int | None) -> int | None:
+    # A link that is down reads as 0, 63 or 255.
+    return lanes if lanes in (1, 2, 4, 8, 12, 16, 32) else None
+
+
+def kind_of(class_code: int, vendor_id: int | None) -> DeviceKind:
+    """Classify by the 16-bit base class and subclass."""
+    if class_code == 0x0604:
+        return "bridge"
+    if class_code >> 8 == 0x02 or class_code == 0x0C06:
+        return "nic"
+    if vendor_id == NVIDIA_VENDOR_ID and class_code in (0x0300, 0x0302):
+        return "gpu"
+    if vendor_id == NVIDIA_VENDOR_ID and class_code == 0x0680:
+        return "nvswitch"
+    return "other"

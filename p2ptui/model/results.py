@@ -1,0 +1,156 @@
+"""Jobs and what came of them."""
+
+from collections.abc import Iterable
+from typing import Literal, TypeAlias
+
+from p2ptui.model.base import HOST, MIB, Count, Endpoint, Figure, Record, Timestamp
+from p2ptui.model.pci import LinkLoad
+
+Route: TypeAlias = Literal["copy-push", "copy-pull", "kernel-write", "kernel-read", "staged", "local"]
+Mode: TypeAlias = Literal["alone", "both-ways", "together", "soak"]
+Verdict: TypeAlias = Literal["pass", "corrupt", "hang", "error", "skipped", "unchecked"]
+Corruption: TypeAlias = Literal["untouched", "all-ones", "zeros", "stale", "displaced", "bit-flips", "garbage"]
+
+DIRECT_ROUTES: tuple[Route, ...] = ("copy-push", "copy-pull", "kernel-write", "kernel-read")
+COPY_ROUTES: tuple[Route, ...] = ("copy-push", "copy-pull")
+ROUTES: tuple[Route, ...] = (*DIRECT_ROUTES, "staged", "local")
+FAILURES: tuple[Verdict, ...] = ("corrupt", "hang", "error")
+DEFAULT_SIZE_BYTES = 256 * MIB
+DEFAULT_TIMEOUT_S = 10.0
+OWN_TOOL = "p2ptui"
+
+
+class Flow(Record, frozen=True):
+    """Data moving from `src` to `dst`. A flow to the host comes back too, so that the GPU can check it."""
+
+    src: int
+    dst: Endpoint
+    route: Route
+
+    @property
+    def gpus(self) -> tuple[int, ...]:
+        return (self.src,) if self.dst in (HOST, self.src) else (self.src, int(self.dst))
+
+    @property
+    def needs_peer_access(self) -> bool:
+        return len(self.gpus) == 2 and self.route in DIRECT_ROUTES
+
+    @property
+    def legs(self) -> tuple[tuple[Endpoint, Endpoint, Route], ...]:
+        """The source, destination and route of each result that this flow gives."""
+        if self.dst != HOST:
+            return ((self.src, self.dst, self.route),)
+        if self.route in COPY_ROUTES:
+            return (self.src, HOST, "copy-push"), (HOST, self.src, "copy-pull")
+        return (self.src, HOST, "kernel-write"), (HOST, self.src, "kernel-read")
+
+
+class Job(Record, frozen=True):
+    """Flows that run at the same time."""
+
+    flows: tuple[Flow, ...]
+    mode: Mode = "alone"
+    size_bytes: int = DEFAULT_SIZE_BYTES
+    timeout_s: float = DEFAULT_TIMEOUT_S
+    soak_s: float = 0.0
+    keep_access: bool = False  # leave peer access as the user set it
+
+    @property
+    def gpus(self) -> tuple[int, ...]:
+        return tuple(sorted({gpu for flow in self.flows for gpu in flow.gpus}))
+
+
+class WrongWord(Record, frozen=True):
+    offset_bytes: Count
+    expected: str
+    actual: str
+
+
+class Mismatch(Record, frozen=True):
+    wrong_bytes: Count
+    compared_bytes: Count
+    first: tuple[WrongWord, ...]
+    map: tuple[Figure, ...]  # the share of wrong bytes in each equal part of the buffer
+
+
+class SweepPoint(Record, frozen=True):
+    size_bytes: Count
+    gbps: Figure
+
+
+class Result(Record, frozen=True):
+    src: Endpoint
+    dst: Endpoint
+    route: Route
+    verdict: Verdict
+    direct: bool | None = None
+    tool: str = OWN_TOOL
+    mode: Mode = "alone"
+    size_bytes: Count | None = None
+    checked_bytes: Count | None = None
+    gbps: Figure | None = None
+    expected_gbps: Figure | None = None
+    corruption: Corruption | None = None
+    reason: str | None = None
+    expected_range_gbps: tuple[Figure, Figure] | None = None
+    spread_gbps: tuple[Figure, Figure] | None = None
+    copy_latency_us: Figure | None = None
+    load_latency_ns: Figure | None = None
+    duration_s: Figure | None = None
+    sweep: tuple[SweepPoint, ...] = ()
+    mismatch: Mismatch | None = None
+    cuda_error: int | None = None
+    numa_local: bool | None = None
+    links: tuple[LinkLoad, ...] = ()
+    finished_at: Timestamp | None = None
+
+    @property
+    def failed(self) -> bool:
+        return self.verdict in FAILURES
+
+    @property
+    def gpus(self) -> tuple[int, ...]:
+        return tuple(sorted({end for end in (self.src, self.dst) if isinstance(end, int)}))
+
+    @property
+    def is_p2p(self) -> bool:
+        return len(self.gpus) == 2 and self.route in DIRECT_ROUTES and self.direct is not False
+
+
+def unfinished(job: Job, verdict: Verdict, reason: str, cuda_error: int | None = None) -> list[Result]:
+    """One result for each leg of a job that gave no figures."""
+    return [
+        Result(
+            src,
+            dst,
+            route,
+            verdict,
+            direct=None if job.keep_access else route in DIRECT_ROUTES,
+            mode=job.mode,
+            size_bytes=job.size_bytes,
+            checked_bytes=0,
+            reason=reason,
+            cuda_error=cuda_error,
+        )
+        for flow in dict.fromkeys(job.flows)
+        for src, dst, route in flow.legs
+    ]
+
+
+def latest(results: Iterable[Result]) -> tuple[Result, ...]:
+    """Keep one result for each test: the newest, unless it says less than the one before."""
+    kept: dict[tuple[object, ...], Result] = {}
+    for result in results:
+        key = (result.src, result.dst, result.route, result.mode, result.direct, result.tool)
+        if key not in kept or _supersedes(result, kept[key]):
+            kept[key] = result
+    return tuple(kept.values())
+
+
+def _supersedes(new: Result, old: Result) -> bool:
+    if new.verdict == "skipped":
+        return old.verdict == "skipped"
+    if old.verdict == "corrupt" and new.verdict == "pass":
+        # A much smaller copy may simply have missed the fault.
+        return 2 * (new.size_bytes or 0) >= (old.size_bytes or 0)
+    return True

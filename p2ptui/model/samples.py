@@ -1,0 +1,40 @@
+"""Readings that change from second to second."""
+
+from typing import Literal
+
+from p2ptui.model.base import Record, Timestamp
+from p2ptui.model.machine import Clue
+
+
+class LinkSample(Record, frozen=True):
+    """The link above one device. Receive and transmit are as that device sees them."""
+
+    generation: int | None = None
+    width: int | None = None
+    replays: int | None = None
+    aer_errors: int | None = None
+    receive_gbps: float | None = None
+    transmit_gbps: float | None = None
+
+
+class NvLinkSample(Record, frozen=True):
+    """All NVLinks of one GPU."""
+
+    active: int | None = None
+    errors: int | None = None
+    receive_gbps: float | None = None
+    transmit_gbps: float | None = None
+
+
+class Sample(Record, frozen=True):
+    links: dict[str, LinkSample]
+    nvlinks: dict[int, NvLinkSample]
+    lost_gpus: tuple[int, ...] = ()
+    clues: tuple[Clue, ...] = ()
+
+
+class Event(Record, frozen=True):
+    at: Timestamp
+    kind: Literal["speed", "width", "errors", "xid", "gpu-lost", "nvlink"]
+    text: str
+    bus_id: str | None = None

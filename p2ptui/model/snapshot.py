@@ -1,0 +1,80 @@
+"""Everything known about a machine at one moment, and its JSON form."""
+
+import msgspec
+
+from p2ptui.model.base import Count, Record, Timestamp
+from p2ptui.model.errors import InputError
+from p2ptui.model.findings import Finding
+from p2ptui.model.machine import Machine
+from p2ptui.model.pci import LinkLoad
+from p2ptui.model.results import Result
+from p2ptui.model.samples import Event
+
+FORMAT = 1
+
+
+class Cliques(Record, frozen=True):
+    permitted: tuple[tuple[int, ...], ...] | None = None
+    verified: tuple[tuple[int, ...], ...] | None = None
+    cut_short: bool = False
+
+
+class Interruption(Record, frozen=True):
+    """A run that ended, perhaps with the whole host, in the middle of a step."""
+
+    step: str
+    at: Timestamp
+    rebooted: bool
+    earlier_results: tuple[Result, ...] = ()  # from before the reboot, so no longer evidence
+
+
+class Snapshot(Machine, frozen=True):
+    cliques: Cliques = Cliques()
+    results: tuple[Result, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    coverage: str | None = None
+    events: tuple[Event, ...] = ()
+    loads: tuple[LinkLoad, ...] = ()  # seen by the watch
+    nvlink_new_errors: dict[int, Count] = {}  # noqa: RUF012 - msgspec copies it
+    interruption: Interruption | None = None
+    taken_at: Timestamp | None = None
+    version: str | None = None
+
+
+def snapshot_of(machine: Machine) -> Snapshot:
+    return Snapshot(**msgspec.structs.asdict(machine))
+
+
+def encode(data: object) -> str:
+    return msgspec.json.format(msgspec.json.encode(data), indent=1).decode()
+
+
+class _Header(Record, frozen=True):
+    format: int
+
+
+def decode_snapshot(text: str) -> Snapshot:
+    try:
+        version = msgspec.json.decode(text, type=_Header).format
+        if version != FORMAT:
+            raise InputError(f"this snapshot has format {version}, and this p2ptui reads {FORMAT}: upgrade p2ptui")
+        snapshot = msgspec.json.decode(text, type=Snapshot)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise InputError(f"the snapshot is damaged: {error}") from error
+    _check_references(snapshot)
+    return snapshot
+
+
+def _check_references(snapshot: Snapshot) -> None:
+    indices = {gpu.index for gpu in snapshot.gpus}
+    if len(indices) != len(snapshot.gpus):
+        raise InputError("the snapshot is damaged: two GPUs have the same index")
+    if any(pair.a >= pair.b for pair in snapshot.pairs):
+        raise InputError("the snapshot is damaged: a pair does not have a < b")
+    if not all(result.gpus for result in snapshot.results):
+        raise InputError("the snapshot is damaged: a result names no GPU")
+    named = {gpu for pair in snapshot.pairs for gpu in (pair.a, pair.b)}
+    named.update(gpu for result in snapshot.results for gpu in result.gpus)
+    named.update(snapshot.nvlink_new_errors)
+    if strangers := named - indices:
+        raise InputError(f"the snapshot is damaged: it refers to GPU {min(strangers)}, which it does not list")

@@ -1,0 +1,1 @@
+"""One machine under test."""

@@ -1,0 +1,1 @@
+"""Where a Machine comes from: this host, saved output or a simulation."""

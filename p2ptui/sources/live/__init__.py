@@ -1,0 +1,1 @@
+"""This host, through NVML and sysfs."""

@@ -1,0 +1,1 @@
+"""Saved and pasted output of other tools."""

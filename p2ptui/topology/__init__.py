@@ -1,0 +1,1 @@
+"""How the devices are wired, and what the wires can carry."""

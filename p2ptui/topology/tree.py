@@ -1,0 +1,160 @@
+"""The PCIe tree: each GPU's way to its root bus, and where two ways meet."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import pairwise
+
+import networkx as nx
+
+from p2ptui.model.address import address_order, short_address
+from p2ptui.model.machine import Machine, PathClass
+from p2ptui.model.pci import Device, PortType
+
+
+def lowest(values: Iterable[int | None]) -> int | None:
+    return min((value for value in values if value), default=None)
+
+
+@dataclass(frozen=True)
+class Hop:
+    """One link: a GPU or a switch, and the port that it is plugged into, where that is known."""
+
+    device: Device
+    port: Device | None
+    label: str
+
+    @property
+    def ends(self) -> tuple[Device, ...]:
+        return (self.device, self.port) if self.port else (self.device,)
+
+    @property
+    def generation(self) -> int | None:
+        return next((end.link.generation for end in self.ends if end.link.generation), None)
+
+    @property
+    def width(self) -> int | None:
+        return next((end.link.width for end in self.ends if end.link.width), None)
+
+    @property
+    def max_generation(self) -> int | None:
+        """The fastest that both ends allow."""
+        # Some devices leave their target speed at a value below the speed that they run at.
+        limits = [end.link.limit_generation for end in self.ends if end.link.limit_generation]
+        binding = [limit for limit in limits if limit >= (self.generation or 0) and limit > 1]
+        allowed = lowest([*(end.link.max_generation for end in self.ends), *binding])
+        return allowed and max(allowed, self.generation or 0)
+
+    @property
+    def max_payload_bytes(self) -> int | None:
+        return lowest(end.max_payload_bytes for end in self.ends)
+
+
+class Tree:
+    def __init__(self, machine: Machine) -> None:
+        self.gpus = {gpu.index: gpu for gpu in machine.gpus}
+        self.gpu_at = {gpu.bus_id: gpu for gpu in machine.gpus if gpu.bus_id}
+        self.devices = {device.bus_id: device for device in machine.devices}
+        self._sockets = machine.host.sockets
+        self._graph: nx.DiGraph[str] = nx.DiGraph()
+        self._graph.add_nodes_from(self.devices)
+        self._graph.add_edges_from((d.parent, d.bus_id) for d in machine.devices if d.parent in self.devices)
+        self._ways: dict[str, tuple[Hop, ...]] = {}
+
+    def ancestors(self, bus_id: str) -> list[Device]:
+        """The bridges above a device, nearest first."""
+        return [self.devices[above] for _, above in nx.bfs_edges(self._graph, bus_id, reverse=True)]
+
+    def children(self, bus_id: str) -> list[Device]:
+        return [self.devices[below] for below in sorted(self._graph.successors(bus_id), key=address_order)]
+
+    def device_of(self, gpu: int) -> Device | None:
+        return self.devices.get(self.gpus[gpu].bus_id or "")
+
+    def way(self, gpu: int) -> tuple[Hop, ...]:
+        """The links from a GPU up to its root bus, its own first."""
+        device = self.device_of(gpu)
+        return self.way_from(device) if device else ()
+
+    def way_from(self, device: Device) -> tuple[Hop, ...]:
+        if device.bus_id not in self._ways:
+            self._ways[device.bus_id] = tuple(self._climb(device))
+        return self._ways[device.bus_id]
+
+    def _climb(self, device: Device) -> Iterable[Hop]:
+        bridges = self.ancestors(device.bus_id)
+        roles = _roles(bridges)
+        below: Device | None = device
+        for bridge, role in zip(bridges, roles, strict=True):
+            is_switch = role in ("upstream", "switch")
+            if below:
+                yield Hop(below, None if is_switch else bridge, self._label(below))
+            below = bridge if is_switch else None
+        if below:
+            yield Hop(below, None, self._label(below))
+
+    def _label(self, device: Device) -> str:
+        if gpu := self.gpu_at.get(device.bus_id):
+            return f"GPU{gpu.index}'s link"
+        part = "the uplink of switch" if device.kind == "bridge" else "the link of"
+        return f"{part} {short_address(device.bus_id)}"
+
+    def hops(self) -> dict[str, tuple[Hop, list[int]]]:
+        """Every link on some GPU's way, with the GPUs that use it, by the address of its lower end."""
+        users: dict[str, tuple[Hop, list[int]]] = {}
+        for gpu in self.gpus:
+            for hop in self.way(gpu):
+                users.setdefault(hop.device.bus_id, (hop, []))[1].append(gpu)
+        return users
+
+    def hops_between(self, a: int, b: int) -> tuple[Hop, ...]:
+        """The links that direct traffic crosses: both ways, up to where they meet."""
+        way_a, way_b = self.way(a), self.way(b)
+        shared = {hop.device.bus_id for hop in way_a} & {hop.device.bus_id for hop in way_b}
+        return tuple(hop for hop in (*way_a, *way_b) if hop.device.bus_id not in shared)
+
+    def shares_switch(self, a: int, b: int) -> bool:
+        return len(self.hops_between(a, b)) < len(self.way(a)) + len(self.way(b))
+
+    def is_placed(self, gpu: int) -> bool:
+        """Whether the GPU's whole way to a root port is visible. In most virtual machines it is not."""
+        way = self.way(gpu)
+        return bool(way and way[-1].port and way[-1].port.root_bus)
+
+    def path_class(self, a: int, b: int) -> PathClass | None:
+        one, other = self.device_of(a), self.device_of(b)
+        if not (one and other):
+            return None
+        if self.shares_switch(a, b):
+            return "PIX" if len(self.hops_between(a, b)) == 2 else "PXB"
+        if not (one.root_bus and other.root_bus):
+            return None
+        if one.root_bus == other.root_bus:
+            return "PHB"
+        nodes = self.gpus[a].numa_node, self.gpus[b].numa_node
+        if None in nodes:
+            return "SYS" if self.crosses_sockets(a, b) else None
+        return "NODE" if nodes[0] == nodes[1] else "SYS"
+
+    def crosses_sockets(self, a: int, b: int) -> bool | None:
+        if self._sockets == 1:
+            return False
+        sockets = self.gpus[a].socket, self.gpus[b].socket
+        return None if None in sockets else sockets[0] != sockets[1]
+
+    def socket_boundaries(self) -> set[int]:
+        """The GPUs, in index order, that sit on another socket than the one before."""
+        return {b for a, b in pairwise(sorted(self.gpus)) if self.crosses_sockets(a, b)}
+
+
+def _roles(bridges: list[Device]) -> list[PortType]:
+    """Port types, nearest bridge first. Without config space, they alternate below the root port."""
+    roles: list[PortType] = []
+    for bridge in reversed(bridges):
+        if roles:
+            guess: PortType = "downstream" if roles[-1] == "upstream" else "upstream"
+        elif bridge.root_bus and len(bridges) % 2:
+            guess = "root"
+        else:
+            guess = "downstream" if len(bridges) % 2 else "upstream"
+        roles.append(bridge.port_type or guess)
+    return roles[::-1]
