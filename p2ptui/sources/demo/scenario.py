@@ -1,0 +1,112 @@
+"""The TOML form of a simulated machine. It describes hardware only: findings come from the rules."""
+
+from importlib.resources import files
+from typing import Literal
+
+import msgspec
+
+from p2ptui.model.base import Record
+from p2ptui.model.errors import InputError
+from p2ptui.model.machine import Clue, Host, P2pStatus
+from p2ptui.model.pci import AcsState
+
+SUGGESTED = "k80-corrupt"
+
+
+class Spec(Record, frozen=True, forbid_unknown_fields=True):
+    """A misspelt key is an error, not a healthy machine."""
+
+
+class Card(Spec, frozen=True):
+    name: str
+    compute_capability: tuple[int, int]
+    memory_gib: int
+    generation: int
+    width: int = 16
+    design_generation: int | None = None
+    bar1_mib: int = 256
+    nvlinks: int = 0
+    nvlink_gbps: float = 25.0
+    memory_gbps: float = 400.0
+
+
+class Switch(Spec, frozen=True):
+    name: str
+    generation: int
+    width: int = 16
+    acs: AcsState = "not-redirecting"
+    port_numbers: tuple[int, ...] = ()  # PCI device numbers of the downstream ports
+
+
+class Branch(Spec, frozen=True):
+    """A root port and what is plugged into it."""
+
+    bus: int  # of the switch, or of the GPU where there is none
+    root_bus: int
+    socket: int = 0
+    gpus: int = 1
+    nics: int = 0
+    switch: Switch | None = None
+    slot_widths: tuple[int, ...] = ()  # of the port above each GPU
+    trained_width: int | None = None  # where the GPUs' links came up narrower than both ends allow
+    not_yours: bool = False
+
+
+class Fault(Spec, frozen=True):
+    """What happens to the bytes of a transfer."""
+
+    effect: Literal["all-ones", "zeros", "dropped", "mirror", "bit-flips", "displaced", "garbage", "hang", "crash"]
+    where: Literal["peer", "host", "memory"]
+    gpus: tuple[int, ...] = ()  # empty: any
+    every: int = 1  # it strikes one transfer in this many
+
+
+class Riser(Spec, frozen=True):
+    gpu: int
+    loaded_width: int
+    replays_per_sample: int
+
+
+class Loss(Spec, frozen=True):
+    gpu: int
+    after_s: float
+
+
+class Scenario(Spec, frozen=True):
+    summary: str
+    host: Host
+    card: Card
+    branches: tuple[Branch, ...]
+    assumes: str = ""
+    cpus: tuple[str, ...] = ("0-31",)  # of each socket
+    has_numa: bool = True
+    port_generation: int | None = None  # of root ports; the card's by default
+    root_acs: AcsState = "not-redirecting"
+    max_payload_bytes: int = 256
+    iommu: str = "none"
+    privileged: bool = True  # without root, config space is unreadable
+    pcie_p2p: Literal["all", "same-socket", "none"] = "all"
+    refusal: P2pStatus = "CNS"
+    nvswitch: bool = False
+    nvlink_pairs: tuple[tuple[int, int, int], ...] = ()  # a, b and their links
+    peer_gbps: float | None = None  # a cap on direct PCIe transfers
+    socket_gbps: float = 20.0
+    startup_s: float = 0.3
+    peer_slots_taken: int = 0  # by other programs
+    enable_error: int | None = None
+    busy_gpus: tuple[int, ...] = ()
+    clues: tuple[Clue, ...] = ()
+    faults: tuple[Fault, ...] = ()
+    riser: Riser | None = None
+    loss: Loss | None = None
+
+
+def names() -> list[str]:
+    entries = (files(__package__) / "machines").iterdir()
+    return sorted(entry.name.removesuffix(".toml") for entry in entries if entry.name.endswith(".toml"))
+
+
+def load(name: str) -> Scenario:
+    if name not in names():
+        raise InputError(f"there is no simulated machine {name!r}: choose from {', '.join(names())}")
+    return msgspec.toml.decode((files(__package__) / "machines" / f"{name}.toml").read_bytes(), type=Scenario)

@@ -1,0 +1,76 @@
+"""A simulated machine as it runs: links wake under a job and go back to idle."""
+
+import time
+from collections.abc import Callable, Collection
+
+from p2ptui.model.machine import Clue, Machine, Process
+from p2ptui.model.samples import LinkSample, NvLinkSample, Sample
+from p2ptui.sources.demo.build import build_machine
+from p2ptui.sources.demo.scenario import Scenario
+from p2ptui.sources.log_lines import XID_FELL_OFF_BUS
+from p2ptui.topology.rates import payload_gbps
+
+_AWAKE_S = 2.0
+
+
+class DemoSource:
+    def __init__(self, name: str, scenario: Scenario, clock: Callable[[], float] = time.monotonic) -> None:
+        self.scenario = scenario
+        self._machine = build_machine(name, scenario)
+        self._devices = {device.bus_id: device for device in self._machine.devices}
+        self._clock = clock
+        self._started_s = clock()
+        self._loaded: Collection[int] = ()
+        self._awake_until_s: dict[int, float] = {}
+        self._replays = 0
+        self._loss_logged = False
+
+    def read(self) -> Machine:
+        return self._machine
+
+    def processes(self, gpu: int) -> tuple[Process, ...] | None:
+        return self._machine.gpus[gpu].processes
+
+    def set_loaded(self, gpus: Collection[int]) -> None:
+        self._awake_until_s.update(dict.fromkeys(self._loaded, self._clock() + _AWAKE_S))
+        self._loaded = gpus
+
+    def sample(self, traffic: bool) -> Sample:
+        links = {
+            device.bus_id: LinkSample(device.link.generation, device.link.width, aer_errors=0)
+            for device in self._machine.devices
+        }
+        nvlinks = {}
+        loss = self.scenario.loss
+        lost = (loss.gpu,) if loss and self._clock() - self._started_s >= loss.after_s else ()
+        for gpu in self._machine.gpus:
+            device = self._devices[gpu.bus_id or ""]
+            link = LinkSample() if gpu.index in lost else self._gpu_link(gpu.index, device.bus_id, traffic)
+            links[device.bus_id] = link
+            links[device.parent or ""] = LinkSample(link.generation, link.width, aer_errors=0)
+            if traffic and (active := sum(nvlink.active for nvlink in gpu.nvlinks or ())):
+                between_peers = gpu.index in self._loaded and len(self._loaded) > 1
+                gbps = 0.85 * active * self.scenario.card.nvlink_gbps * between_peers
+                nvlinks[gpu.index] = NvLinkSample(active, 0, gbps, gbps)
+        clues = []
+        if lost and not self._loss_logged:
+            self._loss_logged = True
+            bus_id = self._machine.gpus[lost[0]].bus_id
+            clues.append(Clue("xid", "Xid 79, GPU has fallen off the bus.", bus_id, XID_FELL_OFF_BUS))
+        return Sample(links, nvlinks, lost, tuple(clues))
+
+    def _gpu_link(self, gpu: int, bus_id: str, traffic: bool) -> LinkSample:
+        device = self._devices[bus_id]
+        loaded = gpu in self._loaded or gpu in self.scenario.busy_gpus
+        awake = loaded or self._clock() < self._awake_until_s.get(gpu, 0)
+        slot = self._devices[device.parent or ""].link
+        generation = min(device.link.max_generation or 1, slot.max_generation or 1) if awake else 1
+        width = device.link.width or 16
+        riser = self.scenario.riser
+        replays = 0
+        if riser and riser.gpu == gpu:
+            width = riser.loaded_width if awake else width
+            self._replays += riser.replays_per_sample * loaded
+            replays = self._replays
+        gbps = payload_gbps(generation, width) * loaded if traffic else None
+        return LinkSample(generation, width, replays, 0, gbps, gbps)

@@ -1,0 +1,151 @@
+"""What NVML says of each GPU and each pair."""
+
+import ctypes
+import os
+from pathlib import Path
+from typing import Any, Literal
+
+from p2ptui.model.address import make_address, parse_address
+from p2ptui.model.machine import Fabric, Gpu, NvLink, P2pStatus, Pair, PathClass, Process, Virtualization, is_permitted
+from p2ptui.model.pci import Link, valid_generation, valid_width
+from p2ptui.model.words import ranges
+from p2ptui.sources.live.nvml import GPU_IS_LOST, NOT_SUPPORTED, Handle
+from p2ptui.sources.live.sysfs import read_text
+
+# Plain integers, because pynvml's own constant for reads is a tuple that ctypes rejects.
+_P2P_READ, _P2P_WRITE, _P2P_NVLINK, _P2P_ATOMICS = range(4)
+_FIELD_NVLINK_COMMON_MBPS, _FIELD_NVLINK_COUNT, _FIELD_NVLINK_MBPS = 90, 91, 164
+_MOST_NVLINKS = 36
+_INVALID_ARGUMENT = 2
+_FABRIC_COMPLETED = 3
+
+_STATUSES: dict[int, P2pStatus] = {0: "OK", 1: "CNS", 2: "GNS", 3: "TNS", 4: "DR", 5: "NS"}
+_PATHS: dict[int, PathClass] = {0: "PIX", 10: "PIX", 20: "PXB", 30: "PHB", 40: "NODE", 50: "SYS"}
+_VIRTUALIZATION: dict[int, Virtualization] = {0: "none", 1: "passthrough", 2: "vgpu", 3: "host", 4: "host"}
+_COMPUTE_MODES: dict[int, Literal["default", "exclusive", "prohibited"]] = {
+    0: "default",
+    1: "exclusive",
+    2: "prohibited",
+    3: "exclusive",
+}
+_REMOTES: dict[int, Literal["gpu", "switch", "cpu"]] = {0: "gpu", 1: "cpu", 2: "switch"}
+_DRIVER_MODELS = {0: "WDDM", 1: "TCC", 2: "MCDM"}
+
+
+def read_gpu(index: int, nvml: Handle, root: Path, on_linux: bool) -> Gpu:
+    memory, bar1, mig = nvml("GetMemoryInfo"), nvml("GetBAR1MemoryInfo"), nvml("GetMigMode")
+    driver_model = None if on_linux else nvml("GetDriverModel")
+    return Gpu(
+        index=index,
+        bus_id=_bus_id(nvml("GetPciInfo")),
+        name=nvml("GetName"),
+        uuid=nvml("GetUUID"),
+        serial=nvml("GetSerial"),
+        compute_capability=nvml("GetCudaComputeCapability"),
+        memory_bytes=memory.total if memory else None,
+        bar1_bytes=bar1.bar1Total if bar1 else None,
+        mig=bool(mig[0]) if mig else False if nvml.codes.get("GetMigMode") == NOT_SUPPORTED else None,
+        virtualization=_VIRTUALIZATION.get(nvml("GetVirtualizationMode")),
+        driver_model=_DRIVER_MODELS.get(driver_model[0]) if driver_model else None,
+        compute_mode=_COMPUTE_MODES.get(nvml("GetComputeMode")),
+        fabric=_fabric(nvml),
+        nvlinks=_nvlinks(nvml),
+        processes=read_processes(nvml, root),
+        state="lost" if GPU_IS_LOST in nvml.codes.values() else "ok",
+        unknown=dict(nvml.reasons),
+    )
+
+
+def read_link(nvml: Handle, known: Link) -> Link:
+    """NVML's view of the GPU's own link, over what sysfs gave."""
+    # GetMaxPcieLink* are already capped by the slot, so they are not the card's own limits.
+    allowed = valid_generation(nvml("GetMaxPcieLinkGeneration"))
+    design = valid_generation(nvml("GetGpuMaxPcieLinkGeneration")) or known.design_generation
+    return Link(
+        generation=valid_generation(nvml("GetCurrPcieLinkGeneration")) or known.generation,
+        width=valid_width(nvml("GetCurrPcieLinkWidth")) or known.width,
+        max_generation=max(allowed or 0, known.max_generation or 0) or None,
+        max_width=known.max_width or valid_width(nvml("GetMaxPcieLinkWidth")),
+        design_generation=design,
+        limit_generation=allowed or known.limit_generation,
+    )
+
+
+def read_cpus(nvml: Handle) -> str | None:
+    word_bits = 8 * ctypes.sizeof(ctypes.c_ulong)
+    words = nvml("GetCpuAffinity", (os.cpu_count() or 1) // word_bits + 1) or ()
+    cpus = (i * word_bits + bit for i, word in enumerate(words) for bit in range(word_bits) if word >> bit & 1)
+    return ranges(cpus) or None
+
+
+def read_processes(nvml: Handle, root: Path) -> tuple[Process, ...] | None:
+    running = nvml("GetComputeRunningProcesses")
+    if running is None:
+        running = nvml("GetComputeRunningProcesses_v2")  # drivers before 510
+    if running is None:
+        return None
+    return tuple(Process(entry.pid, read_text(root / f"proc/{entry.pid}/comm")) for entry in running)
+
+
+def read_pair(a: Gpu, b: Gpu, nvml_a: Handle, nvml_b: Handle) -> Pair:
+    def status(index: int) -> P2pStatus | None:
+        both = [_STATUSES.get(x("GetP2PStatus", y.raw, index)) for x, y in ((nvml_a, nvml_b), (nvml_b, nvml_a))]
+        refusal = next((one for one in both if one not in ("OK", None)), None)
+        return refusal or ("OK" if all(both) else None)
+
+    read, write = status(_P2P_READ), status(_P2P_WRITE)
+    nvlinks = None
+    if a.nvlinks is not None and b.nvlinks is not None:
+        nvlinks = sum(link.active and link.remote_bus_id == b.bus_id is not None for link in a.nvlinks)
+        switched = min(sum(link.active and link.remote in ("switch", None) for link in gpu.nvlinks or ()) for gpu in (a, b))
+        # With NVSwitch no link ends at a GPU, so the driver has to say whether the two are joined.
+        if not nvlinks and switched and status(_P2P_NVLINK) == "OK":
+            nvlinks = switched
+    permitted = is_permitted(read, write, None)
+    return Pair(
+        a.index,
+        b.index,
+        path=_PATHS.get(nvml_a("GetTopologyCommonAncestor", nvml_b.raw)),
+        nvlinks=nvlinks,
+        permitted=None if permitted and not (read and write) else permitted,
+        read=read,
+        write=write,
+        atomics=status(_P2P_ATOMICS),
+    )
+
+
+def _bus_id(info: Any) -> str | None:
+    if info is None:
+        return None
+    try:
+        text = info.busId
+    except UnicodeDecodeError:
+        return None  # a hidden switch
+    parsed = parse_address(text.decode(errors="replace") if isinstance(text, bytes) else text)
+    return parsed or (make_address(info.domain, info.bus, info.device) if 0 < info.bus < 0xFF else None)
+
+
+def _fabric(nvml: Handle) -> Fabric | None:
+    answer = nvml.fabric()
+    if answer is None:
+        return None
+    state, status = answer
+    return "none" if state == 0 else "ready" if state == _FABRIC_COMPLETED and status == 0 else "not-ready"
+
+
+def _nvlinks(nvml: Handle) -> tuple[NvLink, ...] | None:
+    count, common_mbps = nvml.fields([_FIELD_NVLINK_COUNT, _FIELD_NVLINK_COMMON_MBPS])
+    links = []
+    for number in range(min(count or _MOST_NVLINKS, _MOST_NVLINKS)):
+        state = nvml("GetNvLinkState", number)
+        if state is None:
+            if nvml.codes.get("GetNvLinkState") not in (NOT_SUPPORTED, _INVALID_ARGUMENT):
+                return None
+        elif state == 1:
+            mbps = nvml.fields([(_FIELD_NVLINK_MBPS, number)])[0] or common_mbps
+            remote = _REMOTES.get(nvml("GetNvLinkRemoteDeviceType", number))
+            remote_bus_id = _bus_id(nvml("GetNvLinkRemotePciInfo", number))
+            links.append(NvLink(number, True, remote, remote_bus_id, mbps / 1000 if mbps else None))
+        else:
+            links.append(NvLink(number, False))
+    return tuple(links)

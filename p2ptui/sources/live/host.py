@@ -1,0 +1,81 @@
+"""The operating system, its boot settings and the driver's overrides."""
+
+import os
+import platform
+import re
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Literal
+
+from p2ptui.model.machine import Clue, Host
+from p2ptui.sources.live.sysfs import read_text
+from p2ptui.sources.log_lines import clues_in, parse_registry
+
+_CONTAINER_FILES = (".dockerenv", "run/.containerenv", ".singularity.d")
+_MOST_RECORDS = 200_000
+
+
+def read_host(root: Path, environment: Mapping[str, str]) -> Host:
+    cpuinfo = _first_cpu(root)
+    params = read_text(root / "proc/driver/nvidia/params")
+    kernel = read_text(root / "proc/sys/kernel/osrelease") or platform.release()
+    model, vendor = (re.search(rf"^{key}\s*: (.+)", cpuinfo, re.MULTILINE) for key in ("model name", "vendor_id"))
+    return Host(
+        name=platform.node() or None,
+        os=_os_name(kernel),
+        kernel=kernel,
+        boot_id=read_text(root / "proc/sys/kernel/random/boot_id"),
+        cpu_model=model[1] if model else None,
+        cpu_vendor=vendor[1] if vendor else None,
+        cmdline=read_text(root / "proc/cmdline"),
+        registry=None if params is None else parse_registry(params),
+        environment={
+            name: value
+            for name, value in environment.items()
+            if name.startswith("NCCL_P2P_") or name == "CUDA_VISIBLE_DEVICES"
+        },
+        container="KUBERNETES_SERVICE_HOST" in environment or any(os.access(root / f, os.F_OK) for f in _CONTAINER_FILES),
+    )
+
+
+def _first_cpu(root: Path) -> str:
+    try:
+        with (root / "proc/cpuinfo").open(errors="replace") as file:
+            return file.read(1000)  # reading every CPU's entry is slow on large hosts
+    except OSError:
+        return ""
+
+
+def _os_name(kernel: str) -> Literal["linux", "windows", "wsl", "other"]:
+    if sys.platform.startswith("linux"):
+        return "wsl" if "microsoft" in kernel.lower() else "linux"
+    return "windows" if sys.platform == "win32" else "other"
+
+
+class KernelLog:
+    """Follows /dev/kmsg, which most distributions keep for root."""
+
+    def __init__(self, root: Path) -> None:
+        try:
+            self._descriptor: int | None = os.open(root / "dev/kmsg", os.O_RDONLY | getattr(os, "O_NONBLOCK", 0))
+        except OSError:
+            self._descriptor = None
+
+    @property
+    def readable(self) -> bool:
+        return self._descriptor is not None
+
+    def new_clues(self) -> tuple[Clue, ...]:
+        records: list[bytes] = []
+        while self._descriptor is not None and len(records) < _MOST_RECORDS:
+            try:
+                record = os.read(self._descriptor, 8192)
+            except BrokenPipeError:
+                continue  # the ring overwrote what was next; reading resumes at its oldest record
+            except OSError:
+                break
+            if not record:
+                break
+            records.append(record)
+        return clues_in(b"".join(records).decode(errors="replace").splitlines())

@@ -1,0 +1,114 @@
+"""The one gateway to NVML. A call that fails costs its value and keeps its reason."""
+
+import ctypes
+from collections.abc import Sequence
+from typing import Any
+
+import pynvml
+
+from p2ptui.model.errors import UnavailableError
+
+NOT_SUPPORTED = 3
+NO_PERMISSION = 4
+GPU_IS_LOST = 15
+_XID_EVENTS = 0x8
+_MOST_EVENTS = 64
+_UNION_MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")
+_START_FAILURES = {
+    4: "this user may not open the NVIDIA device files (/dev/nvidia*)",
+    9: "the NVIDIA driver is installed, but its kernel module is not loaded",
+    12: "no NVIDIA driver was found: its library, libnvidia-ml, is missing (a container needs --gpus all)",
+    18: "the NVIDIA library and kernel module are of different versions: reboot to finish the driver update",
+}
+
+
+def start() -> None:
+    try:
+        pynvml.nvmlInit()
+    except pynvml.NVMLError as error:
+        raise UnavailableError(_START_FAILURES.get(error.value) or f"NVML did not start: {_words(error)}") from error
+
+
+def _words(error: Any) -> str:
+    return str(pynvml.NVMLError._errcode_to_string.get(error.value, f"NVML error {error.value}"))
+
+
+class Caller:
+    """Calls nvml<prefix><name> with fixed leading arguments, such as a device's handle."""
+
+    def __init__(self, prefix: str = "", *leading: Any) -> None:
+        self._prefix = prefix
+        self.leading = leading
+        self.reasons: dict[str, str] = {}
+        self.codes: dict[str, int] = {}
+
+    def __call__(self, name: str, *arguments: Any) -> Any:
+        function = getattr(pynvml, f"nvml{self._prefix}{name}", None)
+        if function is None:
+            self.reasons[name] = "the installed nvidia-ml-py lacks this call"
+            return None
+        try:
+            value = function(*self.leading, *arguments)
+        except pynvml.NVMLError as error:
+            self.codes[name], self.reasons[name] = error.value, _words(error)
+            return None
+        except UnicodeDecodeError:
+            self.reasons[name] = "the driver's answer is not text"
+            return None
+        self.codes.pop(name, None)
+        return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+class Handle(Caller):
+    """One GPU."""
+
+    def __init__(self, handle: Any) -> None:
+        super().__init__("Device", handle)
+        self.raw = handle
+
+    def fields(self, wanted: Sequence[int | tuple[int, int]]) -> list[int | None]:
+        entries = self("GetFieldValues", list(wanted))
+        if entries is None:
+            return [None] * len(wanted)
+        # The call succeeds even when its entries fail.
+        return [
+            int(getattr(entry.value, _UNION_MEMBERS[entry.valueType]))
+            if entry.nvmlReturn == 0 and entry.valueType < len(_UNION_MEMBERS)
+            else None
+            for entry in entries
+        ]
+
+    def fabric(self) -> tuple[int, int] | None:
+        """State and status."""
+        if not hasattr(pynvml, "c_nvmlGpuFabricInfo_t"):
+            return None
+        info = pynvml.c_nvmlGpuFabricInfo_t()
+        if self("GetGpuFabricInfo", ctypes.byref(info)) is None:
+            return None
+        return info.state, info.status
+
+
+class XidEvents:
+    """Xids as they happen, which needs no access to the kernel log."""
+
+    def __init__(self, handles: dict[int, Handle]) -> None:
+        self._call = Caller()
+        self._events = self._call("EventSetCreate")
+        self._gpu_at = {_address(handle.raw): gpu for gpu, handle in handles.items()}
+        for handle in handles.values() if self._events else ():
+            handle("RegisterEvents", _XID_EVENTS, self._events)
+
+    def take(self) -> list[tuple[int, int]]:
+        """GPU and Xid of each event since the last call."""
+        found = []
+        for _ in range(_MOST_EVENTS if self._events else 0):
+            event = self._call("EventSetWait_v2", self._events, 0)
+            if event is None:
+                break
+            if (gpu := self._gpu_at.get(_address(event.device))) is not None:
+                found.append((gpu, event.eventData))
+        return found
+
+
+def _address(handle: Any) -> int | None:
+    return ctypes.cast(handle, ctypes.c_void_p).value

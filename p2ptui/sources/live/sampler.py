@@ -1,0 +1,80 @@
+"""One reading of every link's state and counters."""
+
+import time
+
+from p2ptui.model.machine import Clue, Machine
+from p2ptui.model.pci import valid_generation, valid_width
+from p2ptui.model.samples import LinkSample, NvLinkSample, Sample
+from p2ptui.sources.live.host import KernelLog
+from p2ptui.sources.live.nvml import GPU_IS_LOST, Handle, XidEvents
+from p2ptui.sources.live.sysfs import Sysfs
+from p2ptui.sources.log_lines import XID_FELL_OFF_BUS
+
+_TRANSMIT, _RECEIVE = 0, 1
+_ALL_LINKS = 0xFFFFFFFF
+_NVLINK_KIB_FIELDS = ((139, _ALL_LINKS), (138, _ALL_LINKS))  # received, transmitted
+_NVLINK_ERROR_FIELDS = (38, 45, 52, 59)  # totals of flit CRC, data CRC, replay and recovery errors
+_NVLINK_ERROR_FIELDS_BY_LINK = (161, 162, 163)  # replay, recovery and CRC, on GPUs that keep no totals
+
+
+class LiveSampler:
+    def __init__(self, machine: Machine, handles: dict[int, Handle], sysfs: Sysfs, log: KernelLog) -> None:
+        self._gpus = {gpu.index: gpu for gpu in machine.gpus if gpu.index in handles}
+        self._handles, self._sysfs, self._log = handles, sysfs, log
+        self._xids = XidEvents(handles)
+        self._nvlink_kib: dict[int, tuple[float, list[int | None]]] = {}
+        parents = {device.bus_id: device.parent for device in machine.devices}
+        self._bridges: set[str] = set()
+        for gpu in self._gpus.values():
+            above = parents.get(gpu.bus_id or "")
+            while above:
+                self._bridges.add(above)
+                above = parents.get(above)
+
+    def sample(self, traffic: bool) -> Sample:
+        links = {
+            bus_id: LinkSample(*self._sysfs.link_now(bus_id), aer_errors=self._sysfs.aer_errors(bus_id))
+            for bus_id in self._bridges
+        }
+        nvlinks = {}
+        lost = []
+        for index, gpu in self._gpus.items():
+            nvml = self._handles[index]
+            if gpu.bus_id:
+                links[gpu.bus_id] = self._gpu_link(gpu.bus_id, nvml, traffic)
+            if nvml.codes.get("GetCurrPcieLinkGeneration") == GPU_IS_LOST:
+                lost.append(index)
+            elif traffic and any(link.active for link in gpu.nvlinks or ()):
+                nvlinks[index] = self._nvlinks(index, nvml)
+        xids = self._xids.take()
+        lost += [gpu for gpu, xid in xids if xid == XID_FELL_OFF_BUS]
+        clues = [Clue("xid", f"Xid {xid}", self._gpus[gpu].bus_id, xid) for gpu, xid in xids]
+        return Sample(links, nvlinks, tuple(lost), (*clues, *self._log.new_clues()))
+
+    def _gpu_link(self, bus_id: str, nvml: Handle, traffic: bool) -> LinkSample:
+        generation = valid_generation(nvml("GetCurrPcieLinkGeneration"))
+        width = valid_width(nvml("GetCurrPcieLinkWidth"))
+        if not (generation and width):
+            generation, width = self._sysfs.link_now(bus_id)
+        # Each call takes 21 ms. The byte counters are quick, but wrap many times a second under load.
+        kbps = [nvml("GetPcieThroughput", way) if traffic else None for way in (_RECEIVE, _TRANSMIT)]
+        receive, transmit = (None if rate is None else rate / 1e6 for rate in kbps)
+        replays = nvml("GetPcieReplayCounter")
+        return LinkSample(generation, width, replays, self._sysfs.aer_errors(bus_id), receive, transmit)
+
+    def _nvlinks(self, gpu: int, nvml: Handle) -> NvLinkSample:
+        numbers = [link.number for link in self._gpus[gpu].nvlinks or ()]
+        states = [nvml("GetNvLinkState", number) for number in numbers]
+        errors = [count for count in nvml.fields(_NVLINK_ERROR_FIELDS) if count is not None]
+        if not errors:
+            by_link = nvml.fields([(field, number) for field in _NVLINK_ERROR_FIELDS_BY_LINK for number in numbers])
+            errors = [count for count in by_link if count is not None]
+        now_s, totals = time.monotonic(), nvml.fields(_NVLINK_KIB_FIELDS)
+        then_s, before = self._nvlink_kib.get(gpu, (now_s, [None, None]))
+        self._nvlink_kib[gpu] = now_s, totals
+        receive, transmit = (
+            None if new is None or old is None or new < old else (new - old) * 1024e-9 / max(now_s - then_s, 1e-3)
+            for new, old in zip(totals, before, strict=True)
+        )
+        active = None if None in states else states.count(1)
+        return NvLinkSample(active, sum(errors) if errors else None, receive, transmit)

@@ -1,0 +1,104 @@
+"""Join NVML's GPUs to sysfs's tree."""
+
+import os
+from collections.abc import Collection, Mapping
+from itertools import combinations
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from p2ptui.model.errors import UnavailableError
+from p2ptui.model.machine import Clue, Gpu, Machine, Pair, Process
+from p2ptui.model.pci import Device
+from p2ptui.model.samples import Sample
+from p2ptui.sources.live import nvml
+from p2ptui.sources.live.gpus import read_cpus, read_gpu, read_link, read_pair, read_processes
+from p2ptui.sources.live.host import KernelLog, read_host
+from p2ptui.sources.live.sampler import LiveSampler
+from p2ptui.sources.live.sysfs import Sysfs
+from p2ptui.sources.live.visibility import hidden_gpus
+from p2ptui.sources.log_lines import XID_FELL_OFF_BUS
+
+
+class LiveSource:
+    def __init__(self, root: Path = Path("/"), environment: Mapping[str, str] = os.environ) -> None:
+        nvml.start()
+        self._root, self._environment = root, environment
+        self._sysfs = Sysfs(root)
+        self._log = KernelLog(root)
+        self._handles: dict[int, nvml.Handle] = {}
+        self._machine = Machine()
+        self._sampler: LiveSampler | None = None
+
+    def read(self) -> Machine:
+        host = read_host(self._root, self._environment)
+        gpus = self._read_gpus(on_linux=host.os == "linux")
+        # WSL's sysfs shows a made-up bus.
+        found = self._sysfs.read_devices({gpu.bus_id or "" for gpu in gpus}) if host.os != "wsl" else []
+        devices = {device.bus_id: device for device in found}
+        hidden = hidden_gpus(gpus, self._environment)
+        gpus = [self._join(gpu, devices, gpu.index in hidden) for gpu in gpus]
+        system = nvml.Caller("System")
+        cuda = system("GetCudaDriverVersion")
+        host = replace(
+            host,
+            sockets=self._sysfs.sockets,
+            driver_version=system("GetDriverVersion"),
+            cuda_version=f"{cuda // 1000}.{cuda % 1000 // 10}" if cuda else None,
+            kernel_log_read=self._log.readable,
+        )
+        self._machine = Machine(
+            source="live",
+            host=host,
+            gpus=tuple(gpus),
+            pairs=tuple(self._read_pair(a, b) for a, b in combinations(gpus, 2)),
+            devices=tuple(devices.values()),
+            clues=tuple(clue for clue in self._log.new_clues() if not _is_outdated(clue, gpus)),
+        )
+        return self._machine
+
+    def sample(self, traffic: bool) -> Sample:
+        self._sampler = self._sampler or LiveSampler(self._machine, self._handles, self._sysfs, self._log)
+        return self._sampler.sample(traffic)
+
+    def processes(self, gpu: int) -> tuple[Process, ...] | None:
+        return read_processes(self._handles[gpu], self._root) if gpu in self._handles else None
+
+    def set_loaded(self, gpus: Collection[int]) -> None:
+        """Real links wake by themselves."""
+
+    def _read_gpus(self, on_linux: bool) -> list[Gpu]:
+        call = nvml.Caller("Device")
+        gpus = []
+        for index in range(call("GetCount") or 0):
+            if (handle := call("GetHandleByIndex", index)) is not None:
+                self._handles[index] = nvml.Handle(handle)
+                gpus.append(read_gpu(index, self._handles[index], self._root, on_linux))
+            elif call.codes["GetHandleByIndex"] != nvml.NO_PERMISSION:  # that one is somebody else's
+                gpus.append(Gpu(index, state="lost", unknown=dict(call.reasons)))
+        if not gpus:
+            reason = "; ".join(call.reasons.values())
+            raise UnavailableError("the NVIDIA driver runs, but shows this user no GPU" + (reason and f" ({reason})"))
+        return gpus
+
+    def _join(self, gpu: Gpu, devices: dict[str, Device], hidden: bool) -> Gpu:
+        """Give the GPU its place from sysfs, and its device the link as NVML sees it."""
+        if gpu.bus_id is None:
+            return gpu
+        handle = self._handles[gpu.index]
+        device = devices.get(gpu.bus_id) or Device(gpu.bus_id, "gpu")
+        devices[gpu.bus_id] = replace(device, kind="gpu", link=read_link(handle, device.link))
+        cpus = device.cpus or read_cpus(handle)
+        state = "hidden" if hidden else gpu.state
+        return replace(gpu, state=state, cpus=cpus, numa_node=device.numa_node, socket=self._sysfs.socket_of(cpus))
+
+    def _read_pair(self, a: Gpu, b: Gpu) -> Pair:
+        if "lost" in (a.state, b.state):
+            return Pair(a.index, b.index)
+        return read_pair(a, b, self._handles[a.index], self._handles[b.index])
+
+
+def _is_outdated(clue: Clue, gpus: list[Gpu]) -> bool:
+    """The log says that a GPU fell off the bus, but it has been reset since and answers again."""
+    says_lost = clue.kind == "gpu-lost" or (clue.kind == "xid" and clue.code == XID_FELL_OFF_BUS)
+    return says_lost and any(gpu.bus_id == clue.bus_id and gpu.state != "lost" for gpu in gpus)

@@ -1,0 +1,120 @@
+"""The PCI tree and the CPU sockets, as Linux shows them."""
+
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from p2ptui.model.address import address_order, parse_address
+from p2ptui.model.pci import Device, Link, generation_of, kind_of, valid_width
+from p2ptui.model.words import parse_ranges
+from p2ptui.sources import config_space
+from p2ptui.sources.live import pci_names
+
+_AER_FILES = ("aer_dev_correctable", "aer_dev_nonfatal", "aer_dev_fatal")
+
+
+def read_bytes(path: Path) -> bytes | None:
+    # Attributes can be absent, root-only, or fail with EINVAL on a sleeping device.
+    try:
+        return path.read_bytes()
+    except OSError:
+        return None
+
+
+def read_text(path: Path) -> str | None:
+    data = read_bytes(path)
+    return None if data is None else data.decode(errors="replace").strip()
+
+
+def _integer(path: Path) -> int | None:
+    try:
+        return int(read_text(path) or "", 0)
+    except ValueError:
+        return None
+
+
+def _generation(path: Path) -> int | None:
+    match = re.match(r"(\d+(?:\.\d+)?) ?GT/s", read_text(path) or "")
+    return generation_of(float(match[1])) if match else None
+
+
+class Sysfs:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._devices = root / "sys/bus/pci/devices"
+        self._packages = {
+            int(path.parent.parent.name[3:]): package
+            for path in (root / "sys/devices/system/cpu").glob("cpu[0-9]*/topology/physical_package_id")
+            if (package := _integer(path)) is not None and package >= 0
+        }
+
+    @property
+    def sockets(self) -> int | None:
+        return len(set(self._packages.values())) or None
+
+    def socket_of(self, cpus: str | None) -> int | None:
+        """The one package that holds these CPUs. NUMA nodes say nothing of sockets."""
+        packages = {self._packages[cpu] for cpu in parse_ranges(cpus or "") if cpu in self._packages}
+        return packages.pop() if len(packages) == 1 else None
+
+    def read_devices(self, gpu_bus_ids: Collection[str]) -> list[Device]:
+        """Every NVIDIA GPU, NVSwitch and NIC, and the bridges above them."""
+        wanted: set[str] = set()
+        for entry in self._devices.glob("*:*"):
+            kind = kind_of((_integer(entry / "class") or 0) >> 8, _integer(entry / "vendor"))
+            is_virtual_nic = kind == "nic" and (entry / "physfn").exists()
+            if entry.name in gpu_bus_ids or (kind in ("gpu", "nvswitch", "nic") and not is_virtual_nic):
+                wanted.update([entry.name], self._place(entry.name)[1])
+        devices = [self._read_device(bus_id) for bus_id in sorted(wanted, key=address_order)]
+        ids = {(device.vendor_id or 0, device.device_id or 0) for device in devices}
+        names = pci_names.look_up(ids, self._root)
+        return [replace(d, name=names.get((d.vendor_id or 0, d.device_id or 0))) for d in devices]
+
+    def link_now(self, bus_id: str) -> tuple[int | None, int | None]:
+        folder = self._devices / bus_id
+        return _generation(folder / "current_link_speed"), valid_width(_integer(folder / "current_link_width"))
+
+    def aer_errors(self, bus_id: str) -> int | None:
+        texts = (read_text(self._devices / bus_id / name) or "" for name in _AER_FILES)
+        totals = re.findall(r"TOTAL_ERR_\w+ (\d+)", "\n".join(texts))
+        return sum(map(int, totals)) if totals else None
+
+    def _place(self, bus_id: str) -> tuple[str | None, list[str]]:
+        """The root bus and the bridges above a device, from the top down."""
+        root_bus = None
+        bridges: list[str] = []
+        for part in (self._devices / bus_id).resolve().parts[:-1]:
+            # Intel VMD hangs a second root bus below a device; the tree starts again there.
+            if match := re.fullmatch(r"pci([0-9a-f]{4,}:[0-9a-f]{2})", part):
+                root_bus, bridges = match[1], []
+            elif "." in part and parse_address(part):
+                bridges.append(part)
+        return root_bus, bridges
+
+    def _read_device(self, bus_id: str) -> Device:
+        folder = self._devices / bus_id
+        root_bus, bridges = self._place(bus_id)
+        vendor_id, numa_node = _integer(folder / "vendor"), _integer(folder / "numa_node")
+        cpus = read_text(folder / "local_cpulist") or None
+        has_group = (folder / "iommu_group").exists()
+        device = Device(
+            bus_id=bus_id,
+            kind=kind_of((_integer(folder / "class") or 0) >> 8, vendor_id),
+            vendor_id=vendor_id,
+            device_id=_integer(folder / "device"),
+            parent=bridges[-1] if bridges else None,
+            root_bus=root_bus,
+            numa_node=None if numa_node == -1 else numa_node,
+            socket=self.socket_of(cpus),
+            cpus=cpus,
+            link=Link(
+                *self.link_now(bus_id),
+                max_generation=_generation(folder / "max_link_speed"),
+                max_width=valid_width(_integer(folder / "max_link_width")),
+            ),
+            iommu=read_text(folder / "iommu_group/type") if has_group else "none",
+            aer_errors=self.aer_errors(bus_id),
+        )
+        return device if device.kind == "nic" else config_space.decode(device, read_bytes(folder / "config") or b"")

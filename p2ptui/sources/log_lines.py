@@ -1,0 +1,59 @@
+"""Pick out the log lines that bear on P2P, from the live kernel log or from any pasted log."""
+
+import re
+from collections.abc import Iterable
+
+from p2ptui.model.address import ADDRESS_PATTERN, parse_address
+from p2ptui.model.machine import Clue, ClueKind
+
+XID_FELL_OFF_BUS = 79
+_LONGEST_LINE = 1000
+_ADDRESS = rf"(?P<address>{ADDRESS_PATTERN})"
+_SLOT = r"(?P<address>[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}(?:\.\d)?)"
+_WORTH_A_LOOK = re.compile(
+    r"Xid|IO_PAGE_FAULT|DMAR|Bus Error|fallen off|device handle|smmu|mapping|802|not yet init|[Ff]ailure|[Ee]rror|Lost"
+)
+_PATTERNS: tuple[tuple[ClueKind, int | None, re.Pattern[str]], ...] = tuple(
+    (kind, code, re.compile(pattern))
+    for kind, code, pattern in list[tuple[ClueKind, int | None, str]](
+        [
+            ("xid", None, rf"Xid \((?:PCI:)?{_SLOT}[^)]*\): (?P<code>\d{{1,3}}),"),
+            ("gpu-lost", None, rf"NVRM: .*?{_SLOT}.*fallen off the bus"),
+            ("gpu-lost", None, rf"Unable to determine the device handle for GPU ?(?:\d+: )?{_SLOT}(?!.*Permission)"),
+            ("iommu-fault", None, rf"IO_PAGE_FAULT device={_ADDRESS}"),
+            ("iommu-fault", None, rf"{_ADDRESS}: AMD-Vi: Event logged \[IO_PAGE_FAULT"),
+            ("iommu-fault", None, rf"DMAR: ?\[DMA (?:Read|Write)[^\]]*\] Request device \[{_ADDRESS}\]"),
+            ("aer", None, rf"{_ADDRESS}: (?:AER: )?PCIe Bus Error: severity=\w"),
+            ("cuda-error", 205, r"mapping of buffer object failed|cudaErrorMapBufferObjectFailed|ERROR_MAP_FAILED"),
+            ("cuda-error", 711, r"peer mapping resources exhausted|cudaErrorTooManyPeers|ERROR_TOO_MANY_PEERS"),
+            ("cuda-error", 802, r"system not yet initialized|cudaErrorSystemNotReady|ERROR_SYSTEM_NOT_READY"),
+            ("cuda-error", None, r"(?i)cuda (?:failure|error)[ :=(]*(?:code[ =:]*)?(?P<code>205|711|802)(?![\d.])"),
+        ]
+    )
+)
+
+
+def clues_in(lines: Iterable[str]) -> tuple[Clue, ...]:
+    """The first line of each kind, device and code."""
+    found: dict[tuple[object, ...], Clue] = {}
+    for line in lines:
+        if _WORTH_A_LOOK.search(line) and (clue := _clue(line[:_LONGEST_LINE])):
+            found.setdefault((clue.kind, clue.bus_id, clue.code), clue)
+    return tuple(found.values())
+
+
+def _clue(line: str) -> Clue | None:
+    for kind, code, pattern in _PATTERNS:
+        if match := pattern.search(line):
+            fields = match.groupdict()
+            # Starting at the match leaves out a syslog prefix, which holds the host's name.
+            text = line[match.start() :].strip()[:160]
+            number = int(fields["code"]) if "code" in fields else code
+            return Clue(kind, text, parse_address(fields.get("address", "")), number)
+    return None
+
+
+def parse_registry(text: str) -> dict[str, str]:
+    """The keys in the driver's RegistryDwords, from its params file or a kernel command line."""
+    settings = re.findall(r'RegistryDwords(?:PerDevice)?(?:: |=)"?([^"\n]{0,2000})', text)
+    return {key: value for found in settings for key, value in re.findall(r"(\w+) ?= ?(0[xX][0-9a-fA-F]+|\d+)\b", found)}

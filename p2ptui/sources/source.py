@@ -1,0 +1,21 @@
+"""What a running machine, real or simulated, offers."""
+
+from collections.abc import Collection
+from typing import Protocol
+
+from p2ptui.model.machine import Machine, Process
+from p2ptui.model.samples import Sample
+
+
+class Source(Protocol):
+    def read(self) -> Machine:
+        """Everything that rarely changes. Call it first."""
+
+    def sample(self, traffic: bool) -> Sample:
+        """Link states and error counters. Traffic is slow to read, so it comes on request."""
+
+    def processes(self, gpu: int) -> tuple[Process, ...] | None:
+        """The compute processes on a GPU now."""
+
+    def set_loaded(self, gpus: Collection[int]) -> None:
+        """Say which GPUs a job is using, so that simulated links can wake."""
