@@ -1,0 +1,107 @@
+"""The narrow slice of CUDA that job code uses. Pointers, streams and events are plain integers."""
+
+from dataclasses import dataclass
+from typing import Literal, Protocol, TypeAlias, get_args
+
+Kernel: TypeAlias = Literal["fill", "check", "copy", "gate", "chase"]
+KERNELS: tuple[Kernel, ...] = get_args(Kernel)
+
+UNIT_BYTES = 16  # what one kernel access moves
+INVALID_VALUE = 1
+OUT_OF_MEMORY = 2
+DRIVER_TOO_OLD = 35
+DEVICE_UNAVAILABLE = 46
+NO_DEVICE = 100
+INVALID_DEVICE = 101
+MAP_FAILED = 205
+NO_KERNEL_IMAGE = 209
+PEER_UNSUPPORTED = 217
+INVALID_HANDLE = 400
+NOT_READY = 600
+ILLEGAL_ADDRESS = 700
+ALREADY_ENABLED = 704
+NOT_ENABLED = 705
+TOO_MANY_PEERS = 711
+SYSTEM_NOT_READY = 802
+
+
+class CudaError(Exception):
+    def __init__(self, code: int, text: str) -> None:
+        super().__init__(f"CUDA error {code} ({text})")
+        self.code = code
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    multiprocessors: int
+    l2_bytes: int
+
+
+class Driver(Protocol):
+    def find_device(self, bus_id: str) -> int:
+        """CUDA's ordinal for a PCI address. It opens no context."""
+
+    def prepare(self, device: int) -> DeviceInfo:
+        """Compile the kernels for a device. It opens no context."""
+
+    def can_access(self, device: int, peer: int) -> bool: ...
+
+    def select(self, device: int) -> None:
+        """Make a device current, opening its context. The calls below act on the current device."""
+
+    def load_kernels(self) -> None: ...
+
+    def free_bytes(self) -> int: ...
+
+    def allocate(self, size_bytes: int) -> int: ...
+
+    def free(self, pointer: int) -> None: ...
+
+    def allocate_host(self, size_bytes: int) -> int:
+        """Pinned memory that every device can address."""
+
+    def free_host(self, pointer: int) -> None: ...
+
+    def enable_peer(self, peer: int) -> None:
+        """Let the current device address the peer's memory."""
+
+    def disable_peer(self, peer: int) -> None: ...
+
+    def create_stream(self) -> int: ...
+
+    def create_event(self) -> int: ...
+
+    def set_bytes(self, pointer: int, value: int, size_bytes: int, stream: int) -> None: ...
+
+    def copy(self, to: int, source: int, size_bytes: int, stream: int) -> None:
+        """Within one device, or between it and the host."""
+
+    def copy_peer(self, to: int, to_device: int, source: int, source_device: int, size_bytes: int, stream: int) -> None:
+        """Without peer access, CUDA silently stages this through the host."""
+
+    def launch(self, kernel: Kernel, blocks: int, threads: int, arguments: tuple[int, ...], stream: int) -> None: ...
+
+    def record(self, event: int, stream: int) -> None: ...
+
+    def wait(self, stream: int, event: int) -> None:
+        """Hold the stream's later work until the event's latest record."""
+
+    def is_done(self, event: int) -> bool: ...
+
+    def elapsed_s(self, start: int, end: int) -> float: ...
+
+    def read(self, pointer: int, size_bytes: int) -> bytes:
+        """Device memory, now: it waits for no stream."""
+
+    def read_host(self, pointer: int, size_bytes: int) -> bytes: ...
+
+    def write_host(self, pointer: int, data: bytes) -> None: ...
+
+    def set_host_bytes(self, pointer: int, value: int, size_bytes: int) -> None: ...
+
+    def working_size(self, size_bytes: int) -> int:
+        """The bytes that stand for a copy of this size from now on. Only the simulator uses fewer."""
+
+    def now_s(self) -> float: ...
+
+    def pause(self, seconds: float) -> None: ...

@@ -1,0 +1,118 @@
+"""Which jobs answer a request, and in what order."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from p2ptui.model.base import HOST
+from p2ptui.model.results import DEFAULT_SIZE_BYTES, DEFAULT_TIMEOUT_S, DIRECT_ROUTES, ROUTES, Flow, Job, Mode, Route
+
+
+@dataclass(frozen=True)
+class Targets:
+    pairs: tuple[tuple[int, int], ...] = ()  # a < b
+    hosts: tuple[int, ...] = ()  # GPUs whose host link is tested
+    selves: tuple[int, ...] = ()  # GPUs tested against themselves
+
+    @property
+    def gpus(self) -> list[int]:
+        return sorted({*self.hosts, *self.selves, *(gpu for pair in self.pairs for gpu in pair)})
+
+
+@dataclass(frozen=True)
+class Options:
+    size_bytes: int = DEFAULT_SIZE_BYTES
+    timeout_s: float = DEFAULT_TIMEOUT_S
+    routes: tuple[Route, ...] = ROUTES
+    soak_s: float = 60.0
+
+
+class Planner:
+    def __init__(self, targets: Targets, options: Options, is_refused: Callable[[int, int], bool]) -> None:
+        self._targets, self._options, self._is_refused = targets, options, is_refused
+        self._every_route = set(options.routes) == set(ROUTES)
+        self._direct = [route for route in DIRECT_ROUTES if route in options.routes]
+
+    def verify(self) -> list[Job]:
+        """Every chosen route in both directions, controls first."""
+        targets, routes = self._targets, self._options.routes
+        jobs = [self._job(Flow(gpu, gpu, "local")) for gpu in targets.gpus if "local" in routes]
+        if "staged" in routes:
+            alone = targets.selves if self._every_route else sorted({*targets.selves, *targets.hosts})
+            jobs += [self._job(Flow(gpu, gpu, "staged")) for gpu in alone]
+        for gpu in targets.hosts:
+            jobs += [self._job(flow) for flow in self._host_flows(gpu)]
+            if self._every_route:
+                jobs.append(self._job(*[Flow(gpu, HOST, "copy-push")] * 2, mode="both-ways"))
+        for a, b in targets.pairs:
+            in_order: list[Route] = ["staged"] if "staged" in routes else []
+            jobs += [self._job(flow) for route in in_order + self._direct for flow in _both_ways(a, b, route)]
+            if self._every_route and not self._is_refused(a, b):
+                jobs.append(self._job(*_both_ways(a, b, "copy-push"), mode="both-ways"))
+        return jobs
+
+    def copy(self) -> list[Job]:
+        """One verified copy for each target, with peer access as the user left it."""
+        jobs = [replace(self._job(Flow(a, b, "copy-push")), keep_access=True) for a, b in self._targets.pairs]
+        jobs += [self._job(Flow(gpu, HOST, "copy-push")) for gpu in self._targets.hosts]
+        return jobs + [self._job(Flow(gpu, gpu, "local")) for gpu in self._targets.selves]
+
+    def together(self) -> list[Job]:
+        """All host links at once, then all peers at once. Each flow runs alone first, for comparison."""
+        groups = [[Flow(gpu, HOST, "copy-push") for gpu in self._targets.hosts], self._ring()]
+        jobs = []
+        for flows in (group for group in groups if len(group) > 1):
+            jobs += [*map(self._job, flows), self._job(*flows, mode="together")]
+        return jobs
+
+    def soak(self) -> list[Job]:
+        """Share the soak time among the host links and rounds of pairs that have no GPU in common."""
+        targets = self._targets
+        groups = [list(flows) for flows in zip(*map(self._host_flows, targets.hosts), strict=True)]
+        for pairs in _rounds(targets.pairs):
+            permitted = [pair for pair in pairs if self._direct and not self._is_refused(*pair)]
+            groups += [[flow for a, b in permitted for flow in _both_ways(a, b, route)] for route in self._direct]
+            groups.append([flow for a, b in pairs if (a, b) not in permitted for flow in _both_ways(a, b, "staged")])
+        groups.append([Flow(gpu, gpu, "local") for gpu in targets.selves])
+        groups = [flows for flows in groups if flows]
+        return [replace(self._job(*flows, mode="soak"), soak_s=self._options.soak_s / len(groups)) for flows in groups]
+
+    def _job(self, *flows: Flow, mode: Mode = "alone") -> Job:
+        return Job(flows, mode, self._options.size_bytes, self._options.timeout_s)
+
+    def _host_flows(self, gpu: int) -> list[Flow]:
+        trips = Flow(gpu, HOST, "copy-push"), Flow(gpu, HOST, "kernel-write")
+        return [trip for trip in trips if any(route in self._direct for _, _, route in trip.legs)]
+
+    def _ring(self) -> list[Flow]:
+        """Each GPU sends one flow and receives one, nearest neighbours first."""
+        gpus = self._targets.gpus
+        directions = [(src, dst) for a, b in self._targets.pairs for src, dst in ((a, b), (b, a))]
+        flows: list[Flow] = []
+        for src, dst in sorted(directions, key=lambda ends: (gpus.index(ends[1]) - gpus.index(ends[0])) % len(gpus)):
+            if all(flow.src != src and flow.dst != dst for flow in flows):
+                flows.append(Flow(src, dst, "staged" if self._is_refused(src, dst) else "copy-push"))
+        return flows
+
+
+def controls_for(job: Job) -> list[Job]:
+    """The jobs that tell a bad link from a bad GPU."""
+    flows = [Flow(gpu, gpu, "local") for gpu in job.gpus]
+    flows += [Flow(flow.src, flow.dst, "staged") for flow in job.flows if flow.needs_peer_access]
+    return [Job((flow,), "alone", job.size_bytes, job.timeout_s) for flow in flows]
+
+
+def _both_ways(a: int, b: int, route: Route) -> tuple[Flow, Flow]:
+    return Flow(a, b, route), Flow(b, a, route)
+
+
+def _rounds(pairs: Sequence[tuple[int, int]]) -> list[list[tuple[int, int]]]:
+    rounds: list[list[tuple[int, int]]] = []
+    for pair in pairs:
+        free = next((others for others in rounds if not any(set(pair) & set(other) for other in others)), None)
+        if free is None:
+            rounds.append([pair])
+        else:
+            free.append(pair)
+    return rounds

@@ -1,0 +1,103 @@
+"""A worker process and its pipes."""
+
+import os
+import queue
+import subprocess
+import sys
+import threading
+from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from p2ptui.jobs.protocol import Reply, Request, Setup
+
+WORKER_COMMAND = (sys.executable, "-m", "p2ptui.jobs.worker")
+_KILL_WAIT_S = 10.0
+
+
+class WorkerEnded(Exception):
+    """It died, or was killed."""
+
+
+class WorkerSilent(Exception):
+    """It said nothing in time."""
+
+
+class WorkerProcess:
+    def __init__(self, setup: Setup, command: Sequence[str]) -> None:
+        self._replies: queue.SimpleQueue[Reply | None] = queue.SimpleQueue()
+        self._complaints: deque[bytes] = deque(maxlen=1)
+        started: Future[subprocess.Popen[bytes]] = Future()
+        threading.Thread(target=self._host, args=(command, started), daemon=True, name="worker-pipes").start()
+        self._process = started.result()
+        self.pid = self._process.pid
+        self.send(setup)
+
+    def _host(self, command: Sequence[str], started: "Future[subprocess.Popen[bytes]]") -> None:
+        # Linux ends the worker when the thread that started it ends, so this thread starts it and outlives it.
+        try:
+            process = subprocess.Popen(
+                command,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                cwd=Path(__file__).parents[2],  # no module in the user's folder may shadow ours
+                env={"OPENBLAS_NUM_THREADS": "1", **os.environ},  # NumPy would start a thread for each core
+                start_new_session=True,  # Ctrl+C is for the parent, which decides what to keep
+            )
+        except OSError as error:
+            started.set_exception(WorkerEnded(f"it could not be started: {error}"))
+            return
+        started.set_result(process)
+        assert process.stdout and process.stderr
+        drain = threading.Thread(target=self._complaints.extend, args=(process.stderr,), daemon=True)
+        drain.start()
+        decoder = msgspec.json.Decoder(Reply)
+        with process.stdout, process.stderr:
+            for line in process.stdout:
+                # A kill can cut the last line, and a start-up script of the site may print a first one.
+                with suppress(msgspec.DecodeError):
+                    self._replies.put(decoder.decode(line))
+            drain.join(1)
+            self._replies.put(None)
+
+    def send(self, request: Setup | Request) -> None:
+        assert self._process.stdin
+        with suppress(OSError, ValueError):  # `receive` will report the death
+            self._process.stdin.write(msgspec.json.encode(request) + b"\n")
+            self._process.stdin.flush()
+
+    def receive(self, timeout_s: float) -> Reply:
+        try:
+            reply = self._replies.get(timeout=timeout_s)
+        except queue.Empty:
+            raise WorkerSilent(f"no answer within {timeout_s:g} s") from None
+        if reply is None:
+            last_words = b"".join(self._complaints).decode(errors="replace").strip()[:300]
+            raise WorkerEnded(last_words or "it was killed")
+        return reply
+
+    @property
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
+    def interrupt(self) -> None:
+        """Kill without waiting, and wake whoever waits for a reply."""
+        self._process.kill()
+        self._replies.put(None)
+
+    def kill(self) -> bool:
+        """False if it will not die: a process stuck in the driver cannot be killed."""
+        self._process.kill()
+        try:
+            self._process.wait(_KILL_WAIT_S)
+        except subprocess.TimeoutExpired:
+            return False
+        assert self._process.stdin
+        with suppress(OSError):
+            self._process.stdin.close()
+        return True

@@ -1,0 +1,59 @@
+"""What the supervisor and its worker say to each other, as one JSON object a line."""
+
+from typing import TypeAlias
+
+from p2ptui.jobs.world import World
+from p2ptui.model.base import Record
+from p2ptui.model.results import Job, Result
+
+# (a, b): GPU a may address the memory of GPU b.
+Access: TypeAlias = frozenset[tuple[int, int]]
+
+
+class Placement(Record, frozen=True):
+    index: int
+    bus_id: str
+    numa_node: int | None = None
+    cpus: str | None = None
+
+
+class Setup(Record, frozen=True, tag=True):
+    gpus: tuple[Placement, ...]
+    world: World | None = None  # None: real GPUs
+
+
+class SetAccess(Record, frozen=True, tag=True):
+    access: Access
+
+
+class Run(Record, frozen=True, tag=True):
+    job: Job
+
+
+class Survey(Record, frozen=True, tag=True):
+    """CUDA's own answers, taken without opening a context."""
+
+    visible: frozenset[int] = frozenset()
+    can_access: Access = frozenset()
+    problem: str | None = None  # why no job can run
+    cuda_error: int | None = None
+
+
+class Progress(Record, frozen=True, tag=True):
+    share: float = 0.0
+    checked_bytes: int = 0
+    starting: bool = False  # opening contexts and buffers, which has its own time limit
+    results: tuple[Result, ...] = ()  # of a soak so far
+
+
+class Done(Record, frozen=True, tag=True):
+    results: tuple[Result, ...]
+    access: Access
+    startup_s: dict[int, float]  # of every GPU with an open context
+    spent: bool = False  # the process must be replaced
+    problem: str | None = None  # why access is not as requested
+    cuda_error: int | None = None
+
+
+Request: TypeAlias = SetAccess | Run
+Reply: TypeAlias = Survey | Progress | Done

@@ -1,0 +1,131 @@
+"""Keeps a worker alive, holds it to its deadlines, and replaces it when it hangs or is poisoned."""
+
+from collections.abc import Callable, Sequence
+
+from msgspec.structs import replace
+
+from p2ptui.jobs.process import WORKER_COMMAND, WorkerEnded, WorkerProcess, WorkerSilent
+from p2ptui.jobs.protocol import Access, Done, Progress, Run, SetAccess, Setup, Survey
+from p2ptui.model.results import Job, Result, unfinished
+
+STARTUP_LIMIT_S = 90.0
+# The worker reports a hang itself, and names the leg. This covers a CUDA call that never returns.
+_GRACE_S = 5.0
+
+
+class Supervisor:
+    """One thread drives it; `interrupt` may come from any."""
+
+    def __init__(self, setup: Setup, command: Sequence[str] = WORKER_COMMAND) -> None:
+        self._setup, self._command = setup, command
+        self._worker: WorkerProcess | None = None
+        self._survey: Survey | None = None
+        self.cancelled = False
+        self.access: Access = frozenset()  # what the user enabled
+        self.startup_s: dict[int, float] = {}
+        self.open_gpus: frozenset[int] = frozenset()
+        self.unusable: dict[int, str] = {}
+
+    @property
+    def pid(self) -> int | None:
+        return self._worker.pid if self._worker else None
+
+    def launch(self) -> WorkerProcess:
+        """Start the worker, if none runs, without waiting for it."""
+        if self._worker and not self._worker.is_alive:
+            self.stop()
+        if not self._worker:
+            self._worker = WorkerProcess(self._setup, self._command)
+        if self.cancelled:
+            self._worker.interrupt()
+        return self._worker
+
+    def survey(self) -> Survey:
+        try:
+            worker = self.launch()
+            if self._survey:
+                return self._survey
+            reply = worker.receive(STARTUP_LIMIT_S)
+        except (WorkerEnded, WorkerSilent) as error:
+            reply = Survey(problem=f"the CUDA worker did not start: {error}")
+        assert isinstance(reply, Survey)
+        if reply.problem:
+            self.stop()
+            return reply
+        self._survey = reply
+        if wanted := frozenset(pair for pair in self.access if not self.unusable.keys() & pair):
+            self._send_access(wanted)
+        else:
+            self.access = wanted
+        return self._survey or Survey(problem="the CUDA worker could not restore peer access")
+
+    def set_access(self, access: Access) -> Done:
+        survey = self.survey()
+        if survey.problem:
+            return Done((), self.access, {}, problem=survey.problem, cuda_error=survey.cuda_error)
+        return self._send_access(access)
+
+    def run(self, job: Job, on_progress: Callable[[Progress], None]) -> list[Result]:
+        """The job's results. After a cancellation, only what a soak had checked by then."""
+        survey = self.survey()
+        if survey.problem or not self._worker:
+            return [] if self.cancelled else unfinished(job, "skipped", survey.problem or "", survey.cuda_error)
+        worker = self._worker
+        worker.send(Run(job))
+        latest = Progress(starting=True)
+        so_far: tuple[Result, ...] = ()
+        try:
+            while True:
+                reply = worker.receive(STARTUP_LIMIT_S if latest.starting else job.timeout_s + _GRACE_S)
+                if isinstance(reply, Done):
+                    self._note(reply, job.gpus)
+                    return list(reply.results)
+                assert isinstance(reply, Progress)
+                latest, so_far = reply, reply.results or so_far
+                on_progress(reply)
+        except (WorkerEnded, WorkerSilent) as error:
+            self.stop(job.gpus)
+            if self.cancelled:
+                return [replace(result, reason="stopped early") for result in so_far]
+            corrupt = [result for result in so_far if result.failed]
+            if latest.starting:
+                return unfinished(job, "skipped", f"the CUDA worker failed while starting: {error}")
+            if isinstance(error, WorkerSilent):
+                return unfinished(job, "hang", f"a CUDA call did not return within {job.timeout_s:g} s") + corrupt
+            # Killed from outside, or our own bug: neither is evidence against the link.
+            return unfinished(job, "skipped", f"the CUDA worker died: {error}") + corrupt
+
+    def interrupt(self) -> None:
+        self.cancelled = True
+        if worker := self._worker:
+            worker.interrupt()
+
+    def stop(self, gpus_in_use: Sequence[int] = ()) -> None:
+        """End the worker, which is the only way to release its contexts."""
+        worker, self._worker, self._survey = self._worker, None, None
+        if worker and not worker.kill():
+            reason = f"worker {worker.pid} is stuck in the driver on this GPU and cannot be killed: reset it, or reboot"
+            self.unusable.update(dict.fromkeys(gpus_in_use or self.open_gpus, reason))
+        self.open_gpus = frozenset()
+
+    def _send_access(self, access: Access) -> Done:
+        worker = self.launch()
+        worker.send(SetAccess(access))
+        gpus = [gpu for pair in access for gpu in pair]
+        try:
+            reply = worker.receive(STARTUP_LIMIT_S)
+        except (WorkerEnded, WorkerSilent) as error:
+            reply = Done((), frozenset(), {}, spent=True, problem=f"the CUDA worker failed: {error}")
+        assert isinstance(reply, Done)
+        self._note(reply, gpus)
+        if reply.spent and not self.cancelled:
+            self.access = frozenset()  # restoring it would fail the same way
+        return reply
+
+    def _note(self, done: Done, gpus: Sequence[int]) -> None:
+        self.startup_s |= done.startup_s
+        self.open_gpus = frozenset(done.startup_s)
+        if done.spent:
+            self.stop(gpus)
+        else:
+            self.access = done.access

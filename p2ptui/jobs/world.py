@@ -1,0 +1,41 @@
+"""The physics that the simulator needs, worked out once from a scenario."""
+
+from p2ptui.model.base import Record
+from p2ptui.sources.demo.scenario import Scenario
+
+
+class Wire(Record, frozen=True):
+    name: str
+    gbps: float
+
+
+class SimulatedGpu(Record, frozen=True):
+    bus_id: str
+    socket: int
+    way: tuple[Wire, ...]
+
+
+class World(Record, frozen=True):
+    scenario: Scenario
+    gpus: tuple[SimulatedGpu, ...]
+    permitted: frozenset[tuple[int, int]]
+    nvlinks: tuple[tuple[int, int, int], ...]
+    pace_s: float = 0.0  # real time spent on each batch, so that a person can follow a demo
+
+    def wires(self, source: int | None, to: int | None, host_socket: int) -> list[Wire]:
+        """The one-way wires that a transfer crosses. None is the host."""
+        card = self.scenario.card
+        if source == to:
+            return [Wire(f"memory {source}", card.memory_gbps)]
+        for a, b, count in self.nvlinks:
+            if {a, b} == {source, to}:
+                return [Wire(f"nvlink {source} {to}", 0.85 * count * card.nvlink_gbps)]
+        up, down = (() if end is None else self.gpus[end].way for end in (source, to))
+        wires = [Wire(f"up {wire.name}", wire.gbps) for wire in up if wire not in down]
+        wires += [Wire(f"down {wire.name}", wire.gbps) for wire in down if wire not in up]
+        sockets = [host_socket if end is None else self.gpus[end].socket for end in (source, to)]
+        if sockets[0] != sockets[1]:
+            wires.append(Wire(f"sockets {sockets}", self.scenario.socket_gbps))
+        if None not in (source, to) and self.scenario.peer_gbps:
+            wires.append(Wire(f"peers {source} {to}", self.scenario.peer_gbps))
+        return wires
