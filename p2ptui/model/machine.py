@@ -11,10 +11,9 @@ PathClass: TypeAlias = Literal["PIX", "PXB", "PHB", "NODE", "SYS"]
 P2pStatus: TypeAlias = Literal["OK", "CNS", "GNS", "TNS", "DR", "NS"]
 Virtualization: TypeAlias = Literal["none", "passthrough", "vgpu", "host"]
 Fabric: TypeAlias = Literal["none", "ready", "not-ready"]
-ClueKind: TypeAlias = Literal[
-    "xid", "iommu-fault", "aer", "cuda-error", "gpu-lost", "fabric", "acs", "link", "nvlink", "bar1", "waived", "guest"
-]
+ClueKind: TypeAlias = Literal["xid", "iommu-fault", "aer", "cuda-error", "gpu-lost", "acs", "link", "guest"]
 
+XID_FELL_OFF_BUS = 79
 PATH_CLASSES: tuple[PathClass, ...] = ("PIX", "PXB", "PHB", "NODE", "SYS")
 P2P_STATUSES: tuple[P2pStatus, ...] = ("OK", "CNS", "GNS", "TNS", "NS", "DR")
 STATUS_WORDS: dict[P2pStatus, str] = {

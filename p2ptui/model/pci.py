@@ -2,7 +2,7 @@
 
 from typing import Literal, TypeAlias
 
-from p2ptui.model.base import Count, Generation, Record, Width
+from p2ptui.model.base import Count, Figure, Generation, Record, Width
 
 NVIDIA_VENDOR_ID = 0x10DE
 ACS_REDIRECT_BITS = 0x2C  # ReqRedir, CmpltRedir and EgressCtrl, as the kernel's own P2P code counts them
@@ -51,7 +51,8 @@ class LinkLoad(Record, frozen=True):
     bus_id: str
     generation: Generation | None = None
     width: Width | None = None
-    new_errors: Count | None = None
+    new_errors: Count | None = None  # replays and AER errors
+    duration_s: Figure = 0.0
 
 
 def generation_of(speed_gts: float) -> int | None:

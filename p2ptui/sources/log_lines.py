@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from p2ptui.model.address import ADDRESS_PATTERN, parse_address
 from p2ptui.model.machine import Clue, ClueKind
 
-XID_FELL_OFF_BUS = 79
 _LONGEST_LINE = 1000
 _ADDRESS = rf"(?P<address>{ADDRESS_PATTERN})"
 _SLOT = r"(?P<address>[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}(?:\.\d)?)"
@@ -21,7 +20,7 @@ _PATTERNS: tuple[tuple[ClueKind, int | None, re.Pattern[str]], ...] = tuple(
             ("gpu-lost", None, rf"NVRM: .*?{_SLOT}.*fallen off the bus"),
             ("gpu-lost", None, rf"Unable to determine the device handle for GPU ?(?:\d+: )?{_SLOT}(?!.*Permission)"),
             ("iommu-fault", None, rf"IO_PAGE_FAULT device={_ADDRESS}"),
-            ("iommu-fault", None, rf"{_ADDRESS}: AMD-Vi: Event logged \[IO_PAGE_FAULT"),
+            ("iommu-fault", None, rf"(?:nvidia )?{_ADDRESS}: AMD-Vi: Event logged \[IO_PAGE_FAULT"),
             ("iommu-fault", None, rf"DMAR: ?\[DMA (?:Read|Write)[^\]]*\] Request device \[{_ADDRESS}\]"),
             ("aer", None, rf"{_ADDRESS}: (?:AER: )?PCIe Bus Error: severity=\w"),
             ("cuda-error", 205, r"mapping of buffer object failed|cudaErrorMapBufferObjectFailed|ERROR_MAP_FAILED"),

@@ -1,5 +1,6 @@
 """The bandwidth to expect between two endpoints, and what limits it."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -41,10 +42,11 @@ class Ceilings:
         return (generation, width) if generation and width else None
 
     def host(self, gpu: int) -> Expectation | None:
-        found = self._narrowest(self._tree.way(gpu), self._tree.is_placed(gpu))
-        if found and any(link.remote == "cpu" and link.active for link in self._tree.gpus[gpu].nvlinks or ()):
-            return None  # host traffic does not use PCIe
-        return found
+        card = self._tree.gpus[gpu]
+        beside_cpu = re.search(r"\b(GH200|GB[23]00|GB10)\b", card.name or "")
+        if beside_cpu or any(link.remote == "cpu" and link.active for link in card.nvlinks or ()):
+            return None  # host traffic goes over NVLink, as on Grace and POWER
+        return self._narrowest(self._tree.way(gpu), self._tree.is_placed(gpu))
 
     def peers(self, pair: Pair) -> Expectation | None:
         if pair.nvlinks:

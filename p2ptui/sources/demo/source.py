@@ -3,11 +3,10 @@
 import time
 from collections.abc import Callable, Collection
 
-from p2ptui.model.machine import Clue, Machine, Process
+from p2ptui.model.machine import XID_FELL_OFF_BUS, Clue, Machine, Process
 from p2ptui.model.samples import LinkSample, NvLinkSample, Sample
 from p2ptui.sources.demo.build import build_machine
 from p2ptui.sources.demo.scenario import Scenario
-from p2ptui.sources.log_lines import XID_FELL_OFF_BUS
 from p2ptui.topology.rates import payload_gbps
 
 _AWAKE_S = 2.0

@@ -2,13 +2,12 @@
 
 import time
 
-from p2ptui.model.machine import Clue, Machine
+from p2ptui.model.machine import XID_FELL_OFF_BUS, Clue, Machine
 from p2ptui.model.pci import valid_generation, valid_width
 from p2ptui.model.samples import LinkSample, NvLinkSample, Sample
 from p2ptui.sources.live.host import KernelLog
 from p2ptui.sources.live.nvml import GPU_IS_LOST, Handle, XidEvents
 from p2ptui.sources.live.sysfs import Sysfs
-from p2ptui.sources.log_lines import XID_FELL_OFF_BUS
 
 _TRANSMIT, _RECEIVE = 0, 1
 _ALL_LINKS = 0xFFFFFFFF

@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from p2ptui.model.errors import UnavailableError
-from p2ptui.model.machine import Clue, Gpu, Machine, Pair, Process
+from p2ptui.model.machine import XID_FELL_OFF_BUS, Clue, Gpu, Machine, Pair, Process
 from p2ptui.model.pci import Device
 from p2ptui.model.samples import Sample
 from p2ptui.sources.live import nvml
@@ -17,7 +17,6 @@ from p2ptui.sources.live.host import KernelLog, read_host
 from p2ptui.sources.live.sampler import LiveSampler
 from p2ptui.sources.live.sysfs import Sysfs
 from p2ptui.sources.live.visibility import hidden_gpus
-from p2ptui.sources.log_lines import XID_FELL_OFF_BUS
 
 
 class LiveSource:

@@ -1,0 +1,105 @@
+"""From a bare snapshot to one with cliques, expectations, findings and coverage."""
+
+from collections import Counter
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from p2ptui.diagnosis.facts import Facts
+from p2ptui.diagnosis.outcomes import FAILED_STATES
+from p2ptui.diagnosis.rules import isolation, layout, links, modes, permission, transfers
+from p2ptui.model.base import HOST
+from p2ptui.model.findings import SEVERITIES, Finding
+from p2ptui.model.results import Result
+from p2ptui.model.snapshot import Cliques, Snapshot
+from p2ptui.model.words import counted
+from p2ptui.topology.cliques import maximal_cliques
+
+# Within one severity, findings keep this order: a symptom, then its likely causes.
+RULES: tuple[Callable[[Facts], Finding | None], ...] = (
+    modes.gpu_lost,
+    modes.fabric_down,
+    transfers.gpu_faulty,
+    transfers.host_path_faulty,
+    transfers.p2p_corrupt,
+    transfers.p2p_hang,
+    transfers.p2p_error,
+    transfers.p2p_map_failed,
+    transfers.peer_limit,
+    transfers.p2p_slow,
+    transfers.p2p_implausible,
+    permission.p2p_unavailable,
+    permission.p2p_forced,
+    permission.geforce_no_p2p,
+    permission.nvlink_bridge_needed,
+    permission.chipset_unsupported,
+    permission.bar1_small,
+    modes.mig_enabled,
+    modes.wddm_mode,
+    isolation.iommu_fault,
+    isolation.acs_redirect,
+    isolation.iommu_translating,
+    isolation.acs_unknown,
+    links.nvlink_down,
+    links.link_narrow,
+    links.link_slow,
+    links.link_errors,
+    layout.shared_uplink,
+    layout.cross_socket,
+    modes.virtualized,
+    permission.nccl_p2p_unused,
+    links.link_capped,
+    links.link_idle,
+)
+
+
+def analyse(snapshot: Snapshot) -> Facts:
+    facts = Facts(snapshot)
+    findings = sorted(filter(None, (rule(facts) for rule in RULES)), key=lambda found: SEVERITIES.index(found.severity))
+    facts.snapshot = replace(
+        snapshot,
+        pairs=facts.pairs,
+        cliques=_cliques(facts),
+        results=tuple(_with_expectation(facts, result) for result in snapshot.results),
+        findings=tuple(findings),
+        coverage=_coverage(facts),
+    )
+    return facts
+
+
+def _cliques(facts: Facts) -> Cliques:
+    permitted, cut_short = maximal_cliques((pair.a, pair.b) for pair in facts.pairs if pair.permitted)
+    verified, also_cut_short = maximal_cliques((pair.a, pair.b) for pair in facts.pairs if facts.is_verified(pair))
+    present = [pair for pair in facts.pairs if all(gpu.state != "lost" for gpu in facts.cards_of(pair))]
+    known = bool(facts.gpus) and all(pair.permitted is not None for pair in present)
+    judged = any(result.is_p2p and result.verdict not in ("skipped", "unchecked") for result in facts.snapshot.results)
+    return Cliques(
+        permitted if known else None,
+        verified if judged or (known and not permitted) else None,
+        cut_short or also_cut_short,
+    )
+
+
+def _with_expectation(facts: Facts, result: Result) -> Result:
+    expected = facts.expect(result.src, result.dst, bool(result.direct)) if result.mode == "alone" else None
+    if expected is None:
+        return result
+    low, high = round(expected.low_gbps, 2), round(expected.high_gbps, 2)
+    return replace(result, expected_gbps=low if expected.hops_known else None, expected_range_gbps=(low, high))
+
+
+def _coverage(facts: Facts) -> str:
+    pairs = Counter(_word(facts.outcomes.state(pair.a, pair.b)) for pair in facts.pairs)
+    hosts = Counter(_word(facts.outcomes.state(gpu, HOST)) for gpu in facts.gpus)
+    parts = []
+    for tally, noun in ((pairs, "pair"), (hosts, "host link")):
+        rest = "".join(f", {count} {word}" for word, count in sorted(tally.items()) if word != "verified")
+        if tally:
+            parts.append(f"{tally['verified']} of {counted(tally.total(), noun)} verified{rest}")
+    return "; ".join(parts) or "no GPU is known"
+
+
+def _word(state: str) -> str:
+    if state in FAILED_STATES:
+        return "failed"
+    return {"staged": "refused", "partial": "partly verified", "unchecked": "untested"}.get(state, state)

@@ -1,0 +1,44 @@
+"""What a model name says about P2P. It explains the driver's answer, and never overrides it."""
+
+import re
+
+from p2ptui.model.machine import Gpu
+
+_NO_PCIE_P2P = re.compile(r"(?<!Quadro )RTX ?[2-9]0[5-9]0|TITAN RTX|GTX ?16[3-6]0", re.IGNORECASE)
+_BRIDGE_ONLY = re.compile(r"RTX ?(2070 SUPER|2080|3090)|TITAN RTX", re.IGNORECASE)
+_DOES_PCIE_P2P = re.compile(
+    r"GTX ?10[6-8]0|Quadro|Tesla|RTX ?A\d{4}|RTX \d{4}\w? Ada|RTX PRO|\b(A(10|30|40|[18]00)|H([128]00|20)|L(4|20|40S?))\b"
+)
+_TWO_ON_A_BOARD = re.compile(r"\b(K80|K10|M60|M10|A16|GTX 690|TITAN Z)\b")
+_MODULE = re.compile(r"SXM|H[12]00 \d+GB HBM|^NVIDIA (H200|H20|B[23]00)$")
+_NATIVE_WIDTHS = ((re.compile(r"GT 1030"), 4), (re.compile(r"RTX ?([345]050|[45]060|2000 Ada|A400\b|A1000)|\bA2\b"), 8))
+
+
+def lacks_pcie_p2p(gpu: Gpu) -> bool:
+    return bool(_NO_PCIE_P2P.search(gpu.name or ""))
+
+
+def needs_bridge(gpu: Gpu) -> bool:
+    return bool(_BRIDGE_ONLY.search(gpu.name or "")) and not re.search("Mobile|Max-Q", gpu.name or "")
+
+
+def does_pcie_p2p(gpu: Gpu) -> bool:
+    return bool(_DOES_PCIE_P2P.search(gpu.name or "")) and not lacks_pcie_p2p(gpu)
+
+
+def has_onboard_switch(gpu: Gpu) -> bool:
+    return bool(_TWO_ON_A_BOARD.search(gpu.name or ""))
+
+
+def is_module(gpu: Gpu) -> bool:
+    """An SXM module, whose NVLinks are wired on its baseboard."""
+    return bool(_MODULE.search(gpu.name or ""))
+
+
+def native_width(gpu: Gpu) -> int | None:
+    """Of cards with fewer than 16 lanes, some of which still advertise 16."""
+    return next((width for pattern, width in _NATIVE_WIDTHS if pattern.search(gpu.name or "")), None)
+
+
+def short_name(gpu: Gpu) -> str:
+    return (gpu.name or "unknown model").removeprefix("NVIDIA ").removeprefix("GeForce ")

@@ -1,0 +1,110 @@
+"""A snapshot with its tree, ceilings and outcomes at hand: what every rule and report reads."""
+
+from collections.abc import Iterable
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from p2ptui.diagnosis import cards, nccl
+from p2ptui.diagnosis.outcomes import Outcomes
+from p2ptui.model.base import HOST, Endpoint
+from p2ptui.model.machine import Clue, ClueKind, Gpu, Pair
+from p2ptui.model.pci import LinkLoad
+from p2ptui.model.snapshot import Snapshot
+from p2ptui.topology.ceilings import Ceilings, Expectation
+from p2ptui.topology.tree import Tree
+
+
+class Facts:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+        self.host = snapshot.host
+        self.tree = Tree(snapshot)
+        self.gpus = self.tree.gpus
+        self.pairs = tuple(map(self._complete, snapshot.pairs))
+        self._pair_of = {(pair.a, pair.b): pair for pair in self.pairs}
+        self.outcomes = Outcomes(snapshot.results, self.pairs)
+        by_age = sorted(snapshot.results, key=lambda result: result.finished_at or 0)
+        self.all_loads = [*snapshot.loads, *(load for result in by_age for load in result.links)]
+        self.loads: dict[str, LinkLoad] = {load.bus_id: load for load in self.all_loads if load.generation}
+        self.ceilings = Ceilings(self.tree, self.loads)
+        self._expectations: dict[tuple[frozenset[Endpoint], bool], Expectation | None] = {}
+
+    def _complete(self, pair: Pair) -> Pair:
+        pair = pair if pair.path else replace(pair, path=self.tree.path_class(pair.a, pair.b))
+        return replace(pair, nccl_p2p=nccl.uses_p2p(pair, self.host, len(self.gpus)))
+
+    def pair(self, a: int, b: int) -> Pair:
+        low, high = sorted((a, b))
+        return self._pair_of.get((low, high)) or Pair(low, high)
+
+    def cards_of(self, pair: Pair) -> tuple[Gpu, Gpu]:
+        return self.gpus[pair.a], self.gpus[pair.b]
+
+    def clues(self, kind: ClueKind, code: int | None = None) -> list[Clue]:
+        return [clue for clue in self.snapshot.clues if clue.kind == kind and code in (None, clue.code)]
+
+    def gpus_at(self, bus_ids: Iterable[str | None]) -> list[int]:
+        return sorted({self.tree.gpu_at[bus_id].index for bus_id in bus_ids if bus_id in self.tree.gpu_at})
+
+    def expect(self, src: Endpoint, dst: Endpoint, direct: bool = True) -> Expectation | None:
+        key = frozenset((src, dst)), direct
+        if key not in self._expectations:
+            self._expectations[key] = self._expect(src, dst, direct)
+        return self._expectations[key]
+
+    def _expect(self, src: Endpoint, dst: Endpoint, direct: bool) -> Expectation | None:
+        if src == dst:
+            return None
+        if HOST in (src, dst):
+            return self.ceilings.host(int(dst if src == HOST else src))
+        a, b = int(src), int(dst)
+        return self.ceilings.peers(self.pair(a, b)) if direct else self.ceilings.staged(a, b)
+
+    @cached_property
+    def is_guest(self) -> bool:
+        in_vm = any(gpu.virtualization in ("passthrough", "vgpu") for gpu in self.gpus.values())
+        return in_vm or self.host.os == "wsl" or bool(self.clues("guest"))
+
+    @cached_property
+    def has_nvswitch(self) -> bool:
+        return any(device.kind == "nvswitch" for device in self.snapshot.devices) or any(
+            link.remote == "switch" for gpu in self.gpus.values() for link in gpu.nvlinks or ()
+        )
+
+    @cached_property
+    def pcie_pairs(self) -> list[Pair]:
+        """The pairs that use PCIe for P2P, or may."""
+        return [
+            pair
+            for pair in self.pairs
+            if not (pair.nvlinks or (pair.nvlinks is None and self.has_nvswitch))
+            and (pair.permitted or (pair.permitted is None and not self.is_geforce(pair)))
+        ]
+
+    @cached_property
+    def failed_pairs(self) -> set[tuple[int, ...]]:
+        return {result.gpus for result in self.outcomes.p2p_failures}
+
+    def is_geforce(self, pair: Pair) -> bool:
+        return any(map(cards.lacks_pcie_p2p, self.cards_of(pair)))
+
+    def is_verified(self, pair: Pair) -> bool:
+        return self.outcomes.state(pair.a, pair.b) == "verified"
+
+    def may_cross_sockets(self, pair: Pair) -> bool:
+        """Known to, or SYS with different CPU lists."""
+        crosses = self.tree.crosses_sockets(pair.a, pair.b)
+        if crosses is not None:
+            return crosses
+        one, other = self.cards_of(pair)
+        return pair.path == "SYS" and bool(one.cpus and other.cpus) and one.cpus != other.cpus
+
+    def why_sys(self, pair: Pair) -> str | None:
+        """For a pair that nvidia-smi calls SYS although it crosses no socket."""
+        one, other = self.cards_of(pair)
+        same_socket = self.tree.crosses_sockets(pair.a, pair.b) is False
+        if pair.path != "SYS" or not (same_socket or (one.cpus and one.cpus == other.cpus)):
+            return None
+        cause = "the firmware gives no NUMA nodes" if one.numa_node is None else "the CPU is split into NUMA nodes"
+        return f"SYS does not mean another socket here: the GPUs sit on different root buses of one CPU, and {cause}."

@@ -1,0 +1,83 @@
+"""What the results say of each pair, each host link and each GPU."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Literal, TypeAlias
+
+from p2ptui.model.base import HOST, Endpoint
+from p2ptui.model.machine import Pair
+from p2ptui.model.results import COPY_ROUTES, DIRECT_ROUTES, OWN_TOOL, Flow, Result
+
+State: TypeAlias = Literal[
+    "corrupt", "hang", "error", "verified", "partial", "unchecked", "staged", "refused", "skipped", "untested"
+]
+FAILED_STATES: tuple[State, ...] = ("corrupt", "hang", "error")
+
+
+class Outcomes:
+    def __init__(self, results: Sequence[Result], pairs: Sequence[Pair]) -> None:
+        self._between: dict[frozenset[Endpoint], list[Result]] = defaultdict(list)
+        for result in results:
+            self._between[frozenset((result.src, result.dst))].append(result)
+        self._refused = {frozenset((pair.a, pair.b)) for pair in pairs if pair.permitted is False}
+        self._states: dict[frozenset[Endpoint], State] = {}
+        failures = [result for result in results if result.failed]
+        self.local_failures = [result for result in failures if result.route == "local"]
+        self.faulty_gpus = {gpu for result in self.local_failures for gpu in result.gpus}
+        others = [result for result in failures if not self.faulty_gpus.intersection(result.gpus)]
+        self.host_failures = [result for result in others if not result.is_p2p]
+        self.host_faulty_gpus = {gpu for result in self.host_failures for gpu in self._suspects(result)}
+        self.p2p_failures = [r for r in others if r.is_p2p and not self.host_faulty_gpus.intersection(r.gpus)]
+
+    def between(self, a: Endpoint, b: Endpoint) -> list[Result]:
+        return self._between.get(frozenset((a, b)), [])
+
+    def state(self, a: Endpoint, b: Endpoint) -> State:
+        key = frozenset((a, b))
+        if key not in self._states:
+            self._states[key] = self._judge(a, b)
+        return self._states[key]
+
+    def figure(self, src: Endpoint, dst: Endpoint, direct: bool) -> Result | None:
+        """The lone transfer that best stands for this direction: ours before another tool's, copy engine first."""
+        figures = [
+            result
+            for result in self.between(src, dst)
+            if (result.src, result.mode, bool(result.direct)) == (src, "alone", direct)
+            and result.gbps is not None
+            and result.verdict in ("pass", "unchecked")
+        ]
+        order = (*COPY_ROUTES, "local", "staged") if direct else ("local", "staged", *COPY_ROUTES)
+        return min(figures, key=lambda r: (r.tool != OWN_TOOL, (*order, r.route).index(r.route)), default=None)
+
+    def _suspects(self, failure: Result) -> tuple[int, ...]:
+        """Of a staged copy's two GPUs, those whose own host link has not passed."""
+        unproven = tuple(gpu for gpu in failure.gpus if self.state(gpu, HOST) not in ("verified", "partial"))
+        return unproven or failure.gpus
+
+    def _judge(self, a: Endpoint, b: Endpoint) -> State:
+        results = self.between(a, b)
+        verdicts = {result.verdict for result in results}
+        for state in FAILED_STATES:
+            if state in verdicts:
+                return state
+        passes = [result for result in results if result.verdict == "pass"]
+        if a == b and passes:
+            return "verified"
+        proven = {(r.src, r.dst, r.route) for r in passes if r.direct and r.mode == "alone"}
+        if proven >= _required(a, b) and not self.faulty_gpus.intersection((a, b)):
+            return "verified"
+        if any(result.direct for result in passes):
+            return "partial"
+        if frozenset((a, b)) in self._refused:
+            return "staged" if passes else "refused"
+        if any(result.verdict == "unchecked" for result in results):
+            return "unchecked"
+        return "skipped" if "skipped" in verdicts else "untested"
+
+
+def _required(a: Endpoint, b: Endpoint) -> set[tuple[Endpoint, Endpoint, str]]:
+    if HOST in (a, b):
+        gpu = int(b if a == HOST else a)
+        return {leg for route in DIRECT_ROUTES for leg in Flow(gpu, HOST, route).legs}
+    return {(src, dst, route) for src, dst in ((a, b), (b, a)) for route in DIRECT_ROUTES}

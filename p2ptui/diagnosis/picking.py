@@ -1,0 +1,144 @@
+"""The best N GPUs for a job."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import combinations
+from typing import Literal, TypeAlias
+
+from p2ptui.diagnosis.facts import Facts
+from p2ptui.diagnosis.outcomes import FAILED_STATES
+from p2ptui.model.base import HOST, Record
+from p2ptui.model.errors import EXIT_FAILED, InputError, P2ptuiError
+from p2ptui.model.machine import PATH_CLASSES, Pair
+from p2ptui.model.words import counted, gpu_names, ranges, rate_text
+from p2ptui.topology.rates import payload_gbps
+
+Purpose: TypeAlias = Literal["peers", "host"]
+_MOST_SETS = 15_000
+_UUID = re.compile(r"GPU-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+
+
+class NoSafeSetError(P2ptuiError):
+    exit_code = EXIT_FAILED
+
+
+class Pick(Record, frozen=True):
+    gpus: tuple[int, ...]
+    command: str
+    verified: bool
+    reason: str
+    source: str
+
+
+def pick(facts: Facts, count: int, purpose: Purpose = "peers") -> Pick:
+    if not 1 <= count <= len(facts.gpus):
+        raise InputError(f"cannot pick {count} of this machine's {counted(len(facts.gpus), 'GPU')}")
+    chooser = _Chooser(facts, purpose)
+    best = max(filter(chooser.is_safe, chooser.candidates(count)), key=chooser.score, default=None)
+    if best is None:
+        raise NoSafeSetError(
+            f"no safe set of {counted(count, 'GPU')} was found: each holds a pair or a GPU that failed a test,"
+            " or one that is lost, hidden or in MIG mode. The findings give a stop-gap."
+        )
+    verified = chooser.is_verified(best)
+    mark = "" if verified else "UNVERIFIED: "
+    advice = "" if verified else " Run p2ptui check to verify it."
+    reason = f"{mark}{gpu_names(best)}: {chooser.explain(best)}.{advice}"
+    return Pick(best, _command(facts, best), verified, reason, facts.snapshot.source)
+
+
+class _Chooser:
+    def __init__(self, facts: Facts, purpose: Purpose) -> None:
+        self._facts, self._purpose = facts, purpose
+        unfit = facts.outcomes.faulty_gpus | facts.outcomes.host_faulty_gpus
+        self._usable = [i for i, gpu in sorted(facts.gpus.items()) if gpu.state == "ok" and not gpu.mig and i not in unfit]
+        self._states = {(a, b): facts.outcomes.state(a, b) for a, b in combinations(self._usable, 2)}
+        self._pairs = {ends: facts.pair(*ends) for ends in self._states}
+        self._gbps = {ends: self._rate_gbps(pair) for ends, pair in self._pairs.items()}
+        self._uplinks = {
+            gpu: {hop.device.bus_id: payload_gbps(*speed) for hop in facts.tree.way(gpu) if (speed := facts.ceilings.speed(hop))}
+            for gpu in self._usable
+        }
+
+    def _rate_gbps(self, pair: Pair) -> float:
+        direct = pair.permitted is not False
+        figure = self._facts.outcomes.figure(pair.a, pair.b, direct)
+        expected = self._facts.expect(pair.a, pair.b, direct)
+        return (figure.gbps if figure else expected.low_gbps if expected else None) or 0.0
+
+    def candidates(self, count: int) -> Iterable[tuple[int, ...]]:
+        if math.comb(len(self._usable), count) <= _MOST_SETS:
+            return combinations(self._usable, count)
+        return filter(lambda gpus: len(gpus) == count, (self._grow(gpu, count) for gpu in self._usable[:8]))
+
+    def _grow(self, first: int, count: int) -> tuple[int, ...]:
+        """With too many sets to try, add the best next GPU each time."""
+        chosen: tuple[int, ...] = (first,)
+        for _ in range(count - 1):
+            larger = (tuple(sorted((*chosen, gpu))) for gpu in self._usable if gpu not in chosen)
+            chosen = max(filter(self.is_safe, larger), key=self.score, default=chosen)
+        return chosen
+
+    def is_safe(self, gpus: Sequence[int]) -> bool:
+        return not any(self._states[ends] in FAILED_STATES for ends in combinations(gpus, 2))
+
+    def is_verified(self, gpus: Sequence[int]) -> bool:
+        if self._purpose == "host" or len(gpus) == 1:
+            return all(self._facts.outcomes.state(gpu, HOST) == "verified" for gpu in gpus)
+        return all(self._states[ends] in ("verified", "staged") for ends in combinations(gpus, 2))
+
+    def _host_shares_gbps(self, gpus: Sequence[int]) -> list[float]:
+        sharers = Counter(bus_id for gpu in gpus for bus_id in self._uplinks[gpu])
+        return [min((gbps / sharers[bus_id] for bus_id, gbps in self._uplinks[gpu].items()), default=0.0) for gpu in gpus]
+
+    def score(self, gpus: Sequence[int]) -> tuple[float, ...]:
+        all_ends = list(combinations(gpus, 2))
+        pairs = [self._pairs[ends] for ends in all_ends]
+        shares = self._host_shares_gbps(gpus)
+        idle = -sum(bool(self._facts.gpus[gpu].processes) for gpu in gpus)
+        distance = sum(PATH_CLASSES.index(pair.path or "SYS") for pair in pairs)
+        spread = (_coarse(min(shares)), _coarse(sum(shares)), -sum(pair.path in ("PIX", "PXB") for pair in pairs))
+        if self._purpose == "host" or not pairs:
+            return *spread, self.is_verified(gpus), idle, -distance
+        rates = [self._gbps[ends] for ends in all_ends]
+        is_clique = all(self._states[ends] == "verified" for ends in all_ends)
+        direct = sum(bool(pair.permitted or pair.nvlinks) for pair in pairs)
+        # With no P2P at all, every copy crosses the uplinks.
+        nearness = (_coarse(min(rates)), _coarse(sum(rates)), sum(p.nvlinks or 0 for p in pairs)) if direct else spread
+        return is_clique, direct, self.is_verified(gpus), *nearness, idle, -distance
+
+    def explain(self, gpus: Sequence[int]) -> str:
+        all_ends = list(combinations(gpus, 2))
+        if self._purpose == "host" or not all_ends:
+            share = min(self._host_shares_gbps(gpus))
+            each = f", about {rate_text(share)} GB/s each to the host at once" if share else ""
+            return f"spread over uplinks as far as they are known{each}"
+        refused = sum(self._pairs[ends].permitted is False for ends in all_ends)
+        if refused:
+            return f"no clique of this size; {refused} of {counted(len(all_ends), 'pair')} copy through the host"
+        slowest = min(self._gbps[ends] for ends in all_ends)
+        if self.is_verified(gpus):
+            return f"a verified clique, whose slowest pair moves {rate_text(slowest)} GB/s"
+        permitted = all(self._pairs[ends].permitted for ends in all_ends)
+        return "the best-connected permitted clique" if permitted else "the closest GPUs, though P2P status is unknown"
+
+
+def _coarse(gbps: float) -> int:
+    """Steps of a fifth, so that noise does not decide."""
+    return round(math.log(gbps + 0.01, 1.2))
+
+
+def _command(facts: Facts, gpus: Sequence[int]) -> str:
+    cards = [facts.gpus[gpu] for gpu in gpus]
+    # UUIDs mean the same in any device order. Only well-formed ones may reach a shell.
+    uuids = {card.uuid: None for card in cards if card.uuid and _UUID.fullmatch(card.uuid)}
+    if len(uuids) == len(cards):
+        command = f"CUDA_VISIBLE_DEVICES={','.join(uuids)}"
+    else:
+        command = f"CUDA_VISIBLE_DEVICES={','.join(map(str, gpus))} CUDA_DEVICE_ORDER=PCI_BUS_ID"
+    nodes = [card.numa_node for card in cards if card.numa_node is not None]
+    if len(nodes) < len(cards) or facts.host.os in ("windows", "wsl"):
+        return command
+    return f"{command} numactl --cpunodebind={ranges(nodes)} --membind={ranges(nodes)}"

@@ -1,0 +1,271 @@
+"""Why the driver refuses a pair, or allows one that it should not."""
+
+import statistics
+from collections import Counter
+from collections.abc import Sequence
+
+from p2ptui.diagnosis import cards
+from p2ptui.diagnosis.facts import Facts
+from p2ptui.diagnosis.nccl import nccl_level
+from p2ptui.diagnosis.wording import ends_of, finding, firmware, hardware, look, on_linux, some, stop_gap, verify
+from p2ptui.model.findings import Finding, Remedy
+from p2ptui.model.machine import STATUS_WORDS, P2pStatus, Pair
+from p2ptui.model.words import counted, gpu_names, listed, pair_names, rate_text, size_text
+
+_FIRST_DRIVER_THAT_REFUSES_GEFORCE = 530
+
+
+def refusal(pair: Pair) -> P2pStatus | None:
+    return next((status for status in (pair.read, pair.write) if status not in (None, "OK")), None)
+
+
+def normal_reason(facts: Facts, pair: Pair) -> str | None:
+    """Why this refusal is normal for the hardware, if it is."""
+    one, other = facts.cards_of(pair)
+    if one.mig or other.mig:
+        return "MIG mode rules P2P out"
+    if "WDDM" in (one.driver_model, other.driver_model):
+        return "the WDDM driver model rules P2P out"
+    if pair.nvlinks:
+        return None
+    if facts.is_geforce(pair):
+        return "normal for these cards"
+    if one.name and other.name and one.compute_capability != other.compute_capability:
+        return "normal between unlike GPUs"
+    if refusal(pair) == "TNS" or (refusal(pair) is None and facts.may_cross_sockets(pair)):
+        return "normal across the sockets or root buses of this platform"
+    return None
+
+
+def _staged_rate(facts: Facts, pairs: Sequence[Pair]) -> str:
+    figures = (facts.outcomes.figure(pair.a, pair.b, direct=False) for pair in pairs)
+    rates = [figure.gbps for figure in figures if figure and figure.gbps]
+    measured = f", measured at {rate_text(statistics.median(rates))} GB/s" if rates else ""
+    return f"Training still works: CUDA and NCCL copy through the host{measured}."
+
+
+def _models(facts: Facts, pairs: Sequence[Pair]) -> str:
+    return listed(sorted({cards.short_name(gpu) for pair in pairs for gpu in facts.cards_of(pair) if gpu.name}), 3)
+
+
+def p2p_unavailable(facts: Facts) -> Finding | None:
+    pairs = [pair for pair in facts.pairs if pair.permitted is False]
+    if not pairs:
+        return None
+    reasons = Counter(normal_reason(facts, pair) for pair in pairs)
+    odd = [pair for pair in pairs if not normal_reason(facts, pair)]
+    statuses = Counter(map(refusal, pairs))
+    unnamed = any(not facts.gpus[pair.a].name and refusal(pair) in ("CNS", "GNS", None) for pair in odd)
+    which = "every pair" if len(pairs) == len(facts.pairs) > 1 else pair_names(ends_of(pairs))
+    return finding(
+        "p2p-unavailable",
+        "warning" if odd else "info",
+        f"The driver refuses P2P on {which}" + ("" if odd else f": {reasons.most_common(1)[0][0]}"),
+        pairs=pairs,
+        evidence=[
+            "Most likely these are GeForce RTX 20 or later cards, which have no PCIe P2P on any motherboard."
+            " The model is not given: find it out before buying or changing anything."
+            if unnamed
+            else None,
+            *(
+                f"{counted(count, 'pair')}: " + (f"{status}, {STATUS_WORDS[status]}." if status else "CUDA says no.")
+                for status, count in statuses.items()
+            ),
+            *(f"{counted(count, 'pair')}: {reason}." for reason, count in reasons.items() if reason and len(reasons) > 1),
+            _staged_rate(facts, pairs),
+        ],
+        remedies=[
+            look("Find out the model", "nvidia-smi -L") if unnamed else None,
+            look("Read the driver's reason", "nvidia-smi topo -p2p r") if odd and None in statuses else None,
+            look("Keep a job within GPUs that can talk directly", "p2ptui pick 2") if len(pairs) < len(facts.pairs) else None,
+        ],
+    )
+
+
+def geforce_no_p2p(facts: Facts) -> Finding | None:
+    geforce = [pair for pair in facts.pairs if facts.is_geforce(pair) and not pair.nvlinks]
+    if broken := [pair for pair in geforce if (pair.a, pair.b) in facts.failed_pairs]:
+        return finding(
+            "geforce-no-p2p",
+            "warning",
+            f"The driver offers PCIe P2P that the {_models(facts, broken)} does not have",
+            confirmed=False,
+            pairs=broken,
+            evidence=["Stock drivers refuse these cards. Early ones, and patched kernel modules, say yes and can lose data."],
+            remedies=[stop_gap(facts), Remedy("Install a current, unpatched NVIDIA driver", "root", "P2P goes off", True)],
+        )
+    pairs = [pair for pair in geforce if not pair.permitted]
+    if not pairs:
+        return None
+    return finding(
+        "geforce-no-p2p",
+        "info",
+        f"The {_models(facts, pairs)} has no PCIe P2P: this is normal for these cards",
+        confirmed=any(pair.permitted is False for pair in pairs),
+        pairs=pairs,
+        evidence=[
+            "NVIDIA leaves it out of GeForce and Titan cards from RTX 20 on. The older GTX 1080 Ti has it.",
+            "CNS reads as 'chipset not supported', but is the card's limit." if "CNS" in map(refusal, pairs) else None,
+            "A new motherboard, BIOS or driver will not help.",
+        ],
+        remedies=[
+            look("Confirm it", "nvidia-smi topo -p2p r") if all(pair.permitted is None for pair in pairs) else None,
+            look("Spread a small job over switches, which may speed it up", "p2ptui pick 2 --for host")
+            if any(pair.path in ("PIX", "PXB") for pair in pairs)
+            else None,
+            hardware(facts, "Only if P2P is the bottleneck: professional or data-centre cards", "cost"),
+        ],
+    )
+
+
+def nvlink_bridge_needed(facts: Facts) -> Finding | None:
+    connected = {gpu for pair in facts.pairs if pair.nvlinks or pair.permitted for gpu in (pair.a, pair.b)}
+    gpus = [gpu for gpu in facts.gpus.values() if cards.needs_bridge(gpu) and gpu.index not in connected]
+    indices = {gpu.index for gpu in gpus}
+    pairs = [pair for pair in facts.pairs if {pair.a, pair.b} <= indices]
+    if not pairs:
+        return None
+    return finding(
+        "nvlink-bridge-needed",
+        "info",
+        f"The {_models(facts, pairs)} does P2P only over an NVLink bridge, and none is active",
+        confirmed=all(pair.permitted is False for pair in pairs),
+        pairs=pairs,
+        evidence=[
+            f"A bridge joins two cards, so bridges give at most {counted(len(gpus) // 2, 'clique')} of two.",
+            "A job on more than two cards still crosses the host, so bridges may not speed it up." if len(gpus) > 2 else None,
+        ],
+        remedies=[
+            look("See whether a fitted bridge is up", "nvidia-smi nvlink -s"),
+            hardware(facts, "Fit a bridge that matches the cards' slot spacing", "cost, downtime"),
+        ],
+    )
+
+
+def chipset_unsupported(facts: Facts) -> Finding | None:
+    pairs = [
+        pair
+        for pair in facts.pairs
+        if pair.permitted is False
+        and refusal(pair) == "CNS"
+        and all(map(cards.does_pcie_p2p, facts.cards_of(pair)))
+        and not normal_reason(facts, pair)
+    ]
+    if not pairs:
+        return None
+    force = "echo 'options nvidia NVreg_RegistryDwords=\"ForceP2P=0x11\"' | sudo tee /etc/modprobe.d/nvidia-p2p.conf"
+    risk = "can corrupt data or hang: reboot, then run p2ptui check before any job"
+    return finding(
+        "chipset-unsupported",
+        "warning",
+        "The driver does not recognise this platform for P2P",
+        pairs=pairs,
+        evidence=[
+            f"The {_models(facts, pairs)} does PCIe P2P, yet the status is CNS on {pair_names(ends_of(pairs))}.",
+            f"Driver {facts.host.driver_version}. NVIDIA publishes no list of platforms." if facts.host.driver_version else None,
+            *map(facts.why_sys, pairs),
+        ],
+        remedies=[
+            Remedy("Update the NVIDIA driver: newer ones know more platforms", "root", "needs a reboot", True),
+            firmware(facts, "Have the hypervisor give the GPUs one clique ID" if facts.is_guest else "Update the BIOS"),
+            hardware(facts, "Put the cards under one PCIe switch, or bridge them with NVLink if they take one"),
+            on_linux(facts, Remedy("Last resort: override the driver's answer", "root", risk, True, force)),
+        ],
+    )
+
+
+def force_setting(facts: Facts) -> str | None:
+    return next((f"{key}={value}" for key, value in (facts.host.registry or {}).items() if key.lower() == "forcep2p"), None)
+
+
+def p2p_forced(facts: Facts) -> Finding | None:
+    setting = force_setting(facts)
+    pairs = [pair for pair in facts.pairs if not pair.nvlinks]
+    if not setting or not pairs:
+        return None
+    allowed = [pair for pair in pairs if pair.permitted is not False]
+    unproven = [pair for pair in allowed if not facts.is_verified(pair)]
+    if not allowed:
+        status = "it forbids P2P"
+    elif any((pair.a, pair.b) in facts.failed_pairs for pair in allowed):
+        status = "direct copies fail under it"
+    else:
+        status = "OK proves nothing until verified" + ("" if unproven else ", and here it is verified")
+    return finding(
+        "p2p-forced",
+        "warning",
+        f"{setting} supplies the driver's answer: {status}",
+        pairs=pairs,
+        evidence=[
+            f"RegistryDwords holds {setting}, which changes the answer and not the hardware.",
+            f"Not verified: {pair_names(ends_of(unproven))}." if unproven else None,
+        ],
+        remedies=[
+            verify(unproven) if unproven else None,
+            look("Look for rare faults, and again after each driver or BIOS change", "p2ptui check --soak 10m"),
+            Remedy("Remove the override and reboot", "root", "P2P may go off", True, "grep -r ForceP2P /etc/modprobe.d"),
+        ],
+    )
+
+
+def bar1_small(facts: Facts) -> Finding | None:
+    major = (facts.host.driver_version or "").partition(".")[0][:4]
+    patched = major.isdecimal() and int(major) >= _FIRST_DRIVER_THAT_REFUSES_GEFORCE
+    chosen = (facts.host.registry or {}).get("RMPcieP2PType") in ("1", "0x1")
+    unmapped = facts.clues("cuda-error", 205) or any(result.cuda_error == 205 for result in facts.snapshot.results)
+    pairs = [
+        pair
+        for pair in facts.pairs
+        if not (pair.nvlinks or facts.is_verified(pair))
+        and (unmapped or chosen or (patched and pair.permitted and facts.is_geforce(pair)))
+    ]
+    small = [
+        (gpu, f"GPU{gpu.index}: BAR1 is {size_text(gpu.bar1_bytes)}, for {size_text(gpu.memory_bytes)} of memory.")
+        for gpu in facts.gpus.values()
+        if gpu.bar1_bytes and gpu.memory_bytes and gpu.bar1_bytes < gpu.memory_bytes
+        if any(gpu.index in (pair.a, pair.b) for pair in pairs)
+    ]
+    if not small:
+        return None
+    return finding(
+        "bar1-small",
+        "warning",
+        f"BAR1 does not cover the memory of {gpu_names(gpu.index for gpu, _ in small)}",
+        confirmed=False,
+        gpus=(gpu.index for gpu, _ in small),
+        bus_ids=(gpu.bus_id for gpu, _ in small),
+        evidence=[*some(text for _, text in small), "P2P through BAR1, as patched drivers do it, must map all of it."],
+        remedies=[
+            stop_gap(facts),
+            firmware(facts, "Turn on Above 4G Decoding and Resizable BAR"),
+            hardware(facts, "If BAR1 stays small, ask the card's maker for a VBIOS with a larger one", "a bad flash"),
+        ],
+    )
+
+
+def nccl_p2p_unused(facts: Facts) -> Finding | None:
+    pairs = [
+        pair
+        for pair in facts.pairs
+        if pair.permitted and pair.nccl_p2p is False and facts.outcomes.state(pair.a, pair.b) in ("verified", "untested")
+    ]
+    if not pairs:
+        return None
+    variables = {name: value for name, value in (facts.host.environment or {}).items() if name.startswith("NCCL_P2P_")}
+    blocking = [name for name in ("NCCL_P2P_DISABLE", "NCCL_P2P_LEVEL") if name in variables]
+    level = "SYS" if "SYS" in map(nccl_level, pairs) else "PHB"
+    command = f"unset {' '.join(blocking)}" if blocking else f"export NCCL_P2P_LEVEL={level}"
+    verified = all(map(facts.is_verified, pairs))
+    return finding(
+        "nccl-p2p-unused",
+        "info",
+        f"NCCL will not use P2P on {pair_names(ends_of(pairs))}",
+        confirmed=verified,
+        pairs=pairs,
+        evidence=[f"{name}={variables[name]} is set." for name in blocking]
+        or ["By default NCCL uses P2P only below one root port, or between two GPUs of an AMD host."],
+        remedies=[
+            None if verified else verify(pairs),
+            on_linux(facts, Remedy("Once verified, try it and time your job", "you", "may be slower", False, command)),
+        ],
+    )

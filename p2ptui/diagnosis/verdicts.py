@@ -1,0 +1,72 @@
+"""One sentence on a pair, a host link or a GPU."""
+
+from p2ptui.diagnosis.facts import Facts
+from p2ptui.diagnosis.outcomes import FAILED_STATES
+from p2ptui.diagnosis.rules.permission import normal_reason, refusal
+from p2ptui.diagnosis.rules.transfers import slowness
+from p2ptui.diagnosis.wording import CORRUPTION_WORDS
+from p2ptui.model.base import HOST, Endpoint
+from p2ptui.model.machine import STATUS_WORDS, Pair
+from p2ptui.model.results import Result
+from p2ptui.model.words import gpu_names, rate_text
+
+_LOW_SHARE = 0.7
+
+
+def verdict(facts: Facts, a: Endpoint, b: Endpoint) -> str:
+    gpus = sorted({end for end in (a, b) if isinstance(end, int)})
+    state, results = facts.outcomes.state(a, b), facts.outcomes.between(a, b)
+    if lost := [gpu for gpu in gpus if facts.gpus[gpu].state == "lost"]:
+        return f"{gpu_names(lost)} fell off the bus."
+    if faulty := facts.outcomes.faulty_gpus.intersection(gpus):
+        return f"Copies inside {gpu_names(faulty)} fail, so nothing that uses it can be trusted."
+    if state in FAILED_STATES:
+        return _failure(facts, next(result for result in results if result.verdict == state))
+    if state in ("staged", "refused"):
+        staged = facts.outcomes.figure(a, b, direct=False) or facts.outcomes.figure(b, a, direct=False)
+        way = "arrive intact" if state == "staged" else "go"
+        rate = f" at {rate_text(staged.gbps)} GB/s" if staged and staged.gbps else ""
+        return f"{why_refused(facts, facts.pair(*gpus))} Copies {way} through the host{rate}."
+    if state in ("verified", "partial"):
+        opening = "Verified: every byte arrived" if state == "verified" else "Partly verified: the bytes checked arrived"
+        return opening + _speed(facts, a, b)
+    if state == "unchecked":
+        return f"Not verified: {results[0].tool} timed it without comparing the data."
+    if state == "skipped":
+        return f"Not tested: {next(result.reason for result in results if result.verdict == 'skipped')}."
+    if hidden := [gpu for gpu in gpus if facts.gpus[gpu].state == "hidden"]:
+        return f"Not tested: CUDA_VISIBLE_DEVICES hides {gpu_names(hidden)}."
+    if len(gpus) == 2 and facts.pair(*gpus).permitted:
+        return "Permitted, but not verified: the driver's yes does not mean that the bytes arrive."
+    return "Not tested, and whether the driver permits it is unknown." if len(gpus) == 2 else "Not tested."
+
+
+def why_refused(facts: Facts, pair: Pair) -> str:
+    status = refusal(pair)
+    reason = normal_reason(facts, pair) or (STATUS_WORDS[status] if status else "CUDA gives no reason")
+    return f"P2P is refused{f' ({status})' if status else ''}: {reason}."
+
+
+def _failure(facts: Facts, result: Result) -> str:
+    symptoms = {"corrupt": "deliver wrong data", "hang": "never finish"}
+    symptom = CORRUPTION_WORDS[result.corruption] if result.corruption else symptoms.get(result.verdict, "fail")
+    if not result.is_p2p:
+        return f"Copies through the host {symptom}. Do not train on this."
+    staged = facts.outcomes.figure(result.src, result.dst, direct=False)
+    control = "; through the host they are clean" if staged and staged.verdict == "pass" else ""
+    return f"Direct copies {symptom}{control}. Do not train on this pair with P2P on."
+
+
+def _speed(facts: Facts, a: Endpoint, b: Endpoint) -> str:
+    figure = facts.outcomes.figure(a, b, direct=a != b) or facts.outcomes.figure(b, a, direct=True)
+    if not (figure and figure.gbps):
+        return "."
+    rate = f", at {rate_text(figure.gbps)} GB/s"
+    expected = facts.expect(a, b)
+    if slowness(facts, figure):
+        return f"{rate}, which is slow."
+    if not expected:
+        return f"{rate}."
+    if figure.gbps >= _LOW_SHARE * expected.low_gbps:
+        return f"{rate}, which is normal for {'this link' if HOST in (a, b) else 'this path'}."
+    return f"{rate}, below the {expected} expected of large copies."
