@@ -7,7 +7,8 @@ from p2ptui.model.machine import Gpu
 _NO_PCIE_P2P = re.compile(r"(?<!Quadro )RTX ?[2-9]0[5-9]0|TITAN RTX|GTX ?16[3-6]0", re.IGNORECASE)
 _BRIDGE_ONLY = re.compile(r"RTX ?(2070 SUPER|2080|3090)|TITAN RTX", re.IGNORECASE)
 _DOES_PCIE_P2P = re.compile(
-    r"GTX ?10[6-8]0|Quadro|Tesla|RTX ?A\d{4}|RTX \d{4}\w? Ada|RTX PRO|\b(A(10|30|40|[18]00)|H([128]00|20)|L(4|20|40S?))\b"
+    r"GTX ?10[6-8]0|Quadro|Tesla|RTX ?A\d{4}|RTX \d{4}\w? Ada|RTX PRO"
+    r"|\b(A(10|30|40|[18]00)|H([128]00|20)|L(4|20|40S?))\b"
 )
 _TWO_ON_A_BOARD = re.compile(r"\b(K80|K10|M60|M10|A16|GTX 690|TITAN Z)\b")
 _MODULE = re.compile(r"SXM|H[12]00 \d+GB HBM|^NVIDIA (H200|H20|B[23]00)$")

@@ -12,7 +12,7 @@ from p2ptui.model.machine import Clue, ClueKind, Gpu, Pair
 from p2ptui.model.pci import LinkLoad
 from p2ptui.model.snapshot import Snapshot
 from p2ptui.topology.ceilings import Ceilings, Expectation
-from p2ptui.topology.tree import Tree
+from p2ptui.topology.tree import Hop, Tree
 
 
 class Facts:
@@ -85,6 +85,11 @@ class Facts:
     @cached_property
     def failed_pairs(self) -> set[tuple[int, ...]]:
         return {result.gpus for result in self.outcomes.p2p_failures}
+
+    def full_width(self, hop: Hop) -> int:
+        """The lanes that the device below a link supports; 0 if that is unknown."""
+        card = self.tree.gpu_at.get(hop.device.bus_id)
+        return min(hop.device.link.max_width or 0, (cards.native_width(card) if card else None) or 32)
 
     def is_geforce(self, pair: Pair) -> bool:
         return any(map(cards.lacks_pcie_p2p, self.cards_of(pair)))

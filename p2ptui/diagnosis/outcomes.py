@@ -62,8 +62,8 @@ class Outcomes:
             if state in verdicts:
                 return state
         passes = [result for result in results if result.verdict == "pass"]
-        if a == b and passes:
-            return "verified"
+        if a == b:
+            return "verified" if passes else "skipped" if "skipped" in verdicts else "untested"
         proven = {(r.src, r.dst, r.route) for r in passes if r.direct and r.mode == "alone"}
         if proven >= _required(a, b) and not self.faulty_gpus.intersection((a, b)):
             return "verified"

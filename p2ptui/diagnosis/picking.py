@@ -53,12 +53,18 @@ class _Chooser:
     def __init__(self, facts: Facts, purpose: Purpose) -> None:
         self._facts, self._purpose = facts, purpose
         unfit = facts.outcomes.faulty_gpus | facts.outcomes.host_faulty_gpus
-        self._usable = [i for i, gpu in sorted(facts.gpus.items()) if gpu.state == "ok" and not gpu.mig and i not in unfit]
+        self._usable = [
+            i for i, gpu in sorted(facts.gpus.items()) if gpu.state == "ok" and not gpu.mig and i not in unfit
+        ]
         self._states = {(a, b): facts.outcomes.state(a, b) for a, b in combinations(self._usable, 2)}
         self._pairs = {ends: facts.pair(*ends) for ends in self._states}
         self._gbps = {ends: self._rate_gbps(pair) for ends, pair in self._pairs.items()}
         self._uplinks = {
-            gpu: {hop.device.bus_id: payload_gbps(*speed) for hop in facts.tree.way(gpu) if (speed := facts.ceilings.speed(hop))}
+            gpu: {
+                hop.device.bus_id: payload_gbps(*speed)
+                for hop in facts.tree.way(gpu)
+                if (speed := facts.ceilings.speed(hop))
+            }
             for gpu in self._usable
         }
 
@@ -91,7 +97,9 @@ class _Chooser:
 
     def _host_shares_gbps(self, gpus: Sequence[int]) -> list[float]:
         sharers = Counter(bus_id for gpu in gpus for bus_id in self._uplinks[gpu])
-        return [min((gbps / sharers[bus_id] for bus_id, gbps in self._uplinks[gpu].items()), default=0.0) for gpu in gpus]
+        return [
+            min((gbps / sharers[bus_id] for bus_id, gbps in self._uplinks[gpu].items()), default=0.0) for gpu in gpus
+        ]
 
     def score(self, gpus: Sequence[int]) -> tuple[float, ...]:
         all_ends = list(combinations(gpus, 2))

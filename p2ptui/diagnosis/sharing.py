@@ -39,8 +39,8 @@ def contentions(facts: Facts) -> list[Contention]:
             rates = [other.gbps or 0.0 for other in rivals if key in crossings[id(other)]]
             if len(rates) > 1 and (speed := facts.ceilings.speed(hop)):
                 shares.append((sum(rates) / payload_gbps(*speed), hop))
-        share, hop = max(shares, key=lambda item: item[0], default=(0.0, None))
-        found.append(Contention(result, alone.gbps, result.gbps, hop if share >= _SATURATED_SHARE else None))
+        share, fullest = max(shares, key=lambda item: item[0], default=(0.0, None))
+        found.append(Contention(result, alone.gbps, result.gbps, fullest if share >= _SATURATED_SHARE else None))
     return found
 
 

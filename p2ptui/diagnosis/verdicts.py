@@ -28,7 +28,9 @@ def verdict(facts: Facts, a: Endpoint, b: Endpoint) -> str:
         rate = f" at {rate_text(staged.gbps)} GB/s" if staged and staged.gbps else ""
         return f"{why_refused(facts, facts.pair(*gpus))} Copies {way} through the host{rate}."
     if state in ("verified", "partial"):
-        opening = "Verified: every byte arrived" if state == "verified" else "Partly verified: the bytes checked arrived"
+        opening = (
+            "Verified: every byte arrived" if state == "verified" else "Partly verified: the bytes checked arrived"
+        )
         return opening + _speed(facts, a, b)
     if state == "unchecked":
         return f"Not verified: {results[0].tool} timed it without comparing the data."

@@ -107,4 +107,6 @@ def stop_gap(facts: Facts) -> Remedy:
 
 def avoid(facts: Facts, bad_gpus: Iterable[int]) -> Remedy | None:
     usable = len(facts.gpus.keys() - set(bad_gpus))
-    return Remedy("Keep working on the other GPUs", "you", "fewer GPUs", None, f"p2ptui pick {usable}") if usable else None
+    return (
+        Remedy("Keep working on the other GPUs", "you", "fewer GPUs", None, f"p2ptui pick {usable}") if usable else None
+    )

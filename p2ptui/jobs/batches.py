@@ -4,14 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from p2ptui.jobs.bench import Bench, HangError, Station
+from p2ptui.jobs.bench import Bench, HangError
 from p2ptui.jobs.driver import UNIT_BYTES
 from p2ptui.jobs.forensics import PARTS, TALLY_BYTES, Damage, examine, examine_loads, tally_on_cpu
 from p2ptui.jobs.patterns import POISON_BYTE, WORD_BYTES
 from p2ptui.jobs.routes import Buffer, Leg, Shape, Track, enqueue_phase
 
 _THREADS = 256
-_BLOCKS_PER_MULTIPROCESSOR = 8
 _CHASE_STRIDE_WORDS = 16  # one load in each 128-byte line
 _CHASE_LAUNCHES = 16
 _CHASE_LOADS = 1024
@@ -33,7 +32,7 @@ class Batches:
     def run(self, shape: Shape, gated: bool = True) -> dict[Leg, float]:
         """Returns each leg's seconds. Damage is noted on the leg at fault."""
         self._prepare(shape)
-        seconds = {}
+        seconds: dict[Leg, float] = {}
         for phase in sorted({leg.phase for leg in self.legs}):
             legs = [leg for leg in self.legs if leg.phase == phase]
             lanes = dict(zip(legs, enqueue_phase(self._bench, legs, shape, gated), strict=True))
@@ -78,7 +77,7 @@ class Batches:
             track.seed = bench.seeds.take(shape.total_bytes)
             lane = bench.lane(source.station)
             arguments = source.pointer, shape.total_bytes // UNIT_BYTES, track.seed
-            driver.launch("fill", _blocks(source.station), _THREADS, arguments, lane.stream)
+            driver.launch("fill", source.station.blocks, _THREADS, arguments, lane.stream)
             driver.record(lane.end, lane.stream)
             other = bench.lane(to.station)
             driver.set_bytes(to.pointer, POISON_BYTE, shape.total_bytes, other.stream)
@@ -102,7 +101,7 @@ class Batches:
         lane = self._bench.lane(station)
         driver.set_bytes(station.tally, 0, TALLY_BYTES, lane.stream)
         arguments = buffer.pointer, size_bytes // UNIT_BYTES, seed, station.tally, PARTS
-        driver.launch("check", _blocks(station), _THREADS, arguments, lane.stream)
+        driver.launch("check", station.blocks, _THREADS, arguments, lane.stream)
         driver.record(lane.end, lane.stream)
         self._bench.finish([lane.end], self._timeout_s)
         station.used_at_s = driver.now_s()
@@ -111,14 +110,12 @@ class Batches:
             raise CheckerError(f"the check kernel accounted for {compared_bytes} of {size_bytes} bytes")
         if not describe:
             return None
-        return examine(tally, lambda at, size: driver.read(buffer.pointer + at, size), size_bytes, seed, self._bench.seeds)
+        return examine(
+            tally, lambda at, size: driver.read(buffer.pointer + at, size), size_bytes, seed, self._bench.seeds
+        )
 
     def _check_on_cpu(self, buffer: Buffer, size_bytes: int, seed: int) -> Damage | None:
         def read(offset_bytes: int, length_bytes: int) -> bytes:
             return self._driver.read_host(buffer.pointer + offset_bytes, length_bytes)
 
         return examine(tally_on_cpu(read, size_bytes, seed), read, size_bytes, seed, self._bench.seeds)
-
-
-def _blocks(station: Station) -> int:
-    return max(station.info.multiprocessors * _BLOCKS_PER_MULTIPROCESSOR // PARTS, 1) * PARTS

@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 
 from p2ptui.jobs import driver as cuda
 from p2ptui.jobs.driver import CudaError, DeviceInfo, Driver
-from p2ptui.jobs.forensics import TALLY_BYTES
+from p2ptui.jobs.forensics import PARTS, TALLY_BYTES
 from p2ptui.jobs.numa import near
 from p2ptui.jobs.patterns import POISON_BYTE, WORD_BYTES, Seeds
 from p2ptui.jobs.protocol import Placement
 from p2ptui.model.base import MIB
 
 CACHE_MULTIPLE = 4  # a batch this many times the L2 cache cannot be served from it
+_BLOCKS_PER_MULTIPROCESSOR = 8
 _RESERVE_BYTES = 64 * MIB
 _GATE_LIMIT_S = 1.0
 _WAKE_S = 0.08
@@ -67,6 +68,11 @@ class Station:
     host: int = 0
     numa_local: bool | None = None
     used_at_s: float = -math.inf
+
+    @property
+    def blocks(self) -> int:
+        """A grid that fills the GPU, and divides into the check kernel's parts."""
+        return max(self.info.multiprocessors * _BLOCKS_PER_MULTIPROCESSOR // PARTS, 1) * PARTS
 
 
 class Bench:

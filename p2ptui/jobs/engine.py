@@ -13,7 +13,13 @@ from p2ptui.jobs.protocol import Access, Done, Placement, Progress, Survey
 from p2ptui.model.base import HOST
 from p2ptui.model.results import Job, Result, unfinished
 
-_ENABLE_REFUSALS = (cuda.MAP_FAILED, cuda.TOO_MANY_PEERS, cuda.PEER_UNSUPPORTED, cuda.INVALID_DEVICE, cuda.OUT_OF_MEMORY)
+_ENABLE_REFUSALS = (
+    cuda.MAP_FAILED,
+    cuda.TOO_MANY_PEERS,
+    cuda.PEER_UNSUPPORTED,
+    cuda.INVALID_DEVICE,
+    cuda.OUT_OF_MEMORY,
+)
 
 
 class Engine:
@@ -30,7 +36,9 @@ class Engine:
             except CudaError as error:
                 if error.code not in (cuda.INVALID_DEVICE, cuda.INVALID_VALUE):
                     raise
-        allowed = (pair for pair in permutations(devices, 2) if self._driver.can_access(*map(devices.__getitem__, pair)))
+        allowed = (
+            pair for pair in permutations(devices, 2) if self._driver.can_access(*map(devices.__getitem__, pair))
+        )
         return Survey(frozenset(devices), frozenset(allowed))
 
     def set_access(self, access: Access) -> Done:

@@ -102,7 +102,9 @@ def _is_shifted(actual: Words, seeds: Seeds) -> bool:
     """Whether the window holds this round's pattern, moved by part of a word."""
     data = actual.tobytes()
     return len(actual) > 1 and any(
-        _within(counters_of(np.frombuffer(data[shift : shift - WORD_BYTES], np.uint64)), seeds.round_start, seeds.next).any()
+        _within(
+            counters_of(np.frombuffer(data[shift : shift - WORD_BYTES], np.uint64)), seeds.round_start, seeds.next
+        ).any()
         for shift in range(1, WORD_BYTES)
     )
 

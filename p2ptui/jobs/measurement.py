@@ -106,7 +106,9 @@ class Measurement:
             self._batches.chase(track, shape)
         if track.legs[0].route not in ("copy-push", "staged"):
             return
-        tiny = self._shape(UNIT_BYTES, self._room_bytes, _SWEEP_SLOTS if track.legs[0].route == "staged" else _MOST_SLOTS)
+        tiny = self._shape(
+            UNIT_BYTES, self._room_bytes, _SWEEP_SLOTS if track.legs[0].route == "staged" else _MOST_SLOTS
+        )
         for leg, seconds in self._batch(tiny, 0.85).items():
             leg.copy_latency_us = seconds / tiny.slots * 1e6
         size_bytes = 4 * KIB

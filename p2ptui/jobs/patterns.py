@@ -19,10 +19,11 @@ _FIRST, _SECOND = 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
 
 
 def pattern(seed: int, count: int) -> Words:
-    x = np.arange(count, dtype=np.uint64) + np.uint64(seed)
+    x: Words = np.arange(count, dtype=np.uint64) + np.uint64(seed)
     x = (x ^ (x >> np.uint64(30))) * np.uint64(_FIRST)
     x = (x ^ (x >> np.uint64(27))) * np.uint64(_SECOND)
-    return x ^ (x >> np.uint64(31))
+    x ^= x >> np.uint64(31)
+    return x
 
 
 def counters_of(words: Words) -> Words:
@@ -33,7 +34,8 @@ def counters_of(words: Words) -> Words:
 
 
 def _unshift(x: Words, bits: int) -> Words:
-    return x ^ (x >> np.uint64(bits)) ^ (x >> np.uint64(2 * bits))
+    unshifted: Words = x ^ (x >> np.uint64(bits)) ^ (x >> np.uint64(2 * bits))
+    return unshifted
 
 
 class Seeds:

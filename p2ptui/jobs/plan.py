@@ -1,19 +1,30 @@
 """Which jobs answer a request, and in what order."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from p2ptui.model.base import HOST
+from p2ptui.model.base import HOST, Endpoint
 from p2ptui.model.results import DEFAULT_SIZE_BYTES, DEFAULT_TIMEOUT_S, DIRECT_ROUTES, ROUTES, Flow, Job, Mode, Route
+
+_LOAD_S = 4.0
 
 
 @dataclass(frozen=True)
 class Targets:
-    pairs: tuple[tuple[int, int], ...] = ()  # a < b
+    pairs: tuple[tuple[int, int], ...] = ()
     hosts: tuple[int, ...] = ()  # GPUs whose host link is tested
     selves: tuple[int, ...] = ()  # GPUs tested against themselves
+
+    @staticmethod
+    def of(ends: Iterable[tuple[Endpoint, Endpoint]]) -> "Targets":
+        cells = {(tuple(sorted({end for end in cell if isinstance(end, int)})), HOST in cell) for cell in ends}
+        return Targets(
+            tuple(sorted((gpus[0], gpus[1]) for gpus, _ in cells if len(gpus) == 2)),
+            tuple(sorted(gpus[0] for gpus, with_host in cells if gpus and with_host)),
+            tuple(sorted(gpus[0] for gpus, with_host in cells if len(gpus) == 1 and not with_host)),
+        )
 
     @property
     def gpus(self) -> list[int]:
@@ -57,6 +68,12 @@ class Planner:
         jobs = [replace(self._job(Flow(a, b, "copy-push")), keep_access=True) for a, b in self._targets.pairs]
         jobs += [self._job(Flow(gpu, HOST, "copy-push")) for gpu in self._targets.hosts]
         return jobs + [self._job(Flow(gpu, gpu, "local")) for gpu in self._targets.selves]
+
+    def load(self) -> list[Job]:
+        """Enough traffic on each host link to show its speed under load."""
+        return [
+            replace(self._job(Flow(gpu, HOST, "copy-push"), mode="soak"), soak_s=_LOAD_S) for gpu in self._targets.hosts
+        ]
 
     def together(self) -> list[Job]:
         """All host links at once, then all peers at once. Each flow runs alone first, for comparison."""

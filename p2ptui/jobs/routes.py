@@ -113,7 +113,9 @@ def enqueue_phase(bench: Bench, legs: Sequence[Leg], shape: Shape, gated: bool) 
         return bench.lane(station, in_use[station] - 1)
 
     # Lanes are made before any gate closes: making one may wait for the GPU.
-    lanes = [(next_lane(leg.timekeeper), next_lane(leg.source.station) if leg.route == "staged" else None) for leg in legs]
+    lanes = [
+        (next_lane(leg.timekeeper), next_lane(leg.source.station) if leg.route == "staged" else None) for leg in legs
+    ]
     driver = bench.driver
     for leg, (lane, feeder) in zip(legs, lanes, strict=True):
         driver.select(leg.timekeeper.device)

@@ -1,6 +1,7 @@
 """Keeps a worker alive, holds it to its deadlines, and replaces it when it hangs or is poisoned."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -30,8 +31,12 @@ class Supervisor:
     def pid(self) -> int | None:
         return self._worker.pid if self._worker else None
 
-    def launch(self) -> WorkerProcess:
-        """Start the worker, if none runs, without waiting for it."""
+    def launch_early(self) -> None:
+        """Let the worker load CUDA while the caller does other work."""
+        with suppress(WorkerEnded):  # `survey` tries again, and reports it
+            self._launch()
+
+    def _launch(self) -> WorkerProcess:
         if self._worker and not self._worker.is_alive:
             self.stop()
         if not self._worker:
@@ -42,7 +47,7 @@ class Supervisor:
 
     def survey(self) -> Survey:
         try:
-            worker = self.launch()
+            worker = self._launch()
             if self._survey:
                 return self._survey
             reply = worker.receive(STARTUP_LIMIT_S)
@@ -109,7 +114,7 @@ class Supervisor:
         self.open_gpus = frozenset()
 
     def _send_access(self, access: Access) -> Done:
-        worker = self.launch()
+        worker = self._launch()
         worker.send(SetAccess(access))
         gpus = [gpu for pair in access for gpu in pair]
         try:

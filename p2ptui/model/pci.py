@@ -23,6 +23,7 @@ class Link(Record, frozen=True):
     max_width: Width | None = None
     design_generation: Generation | None = None  # what the silicon could do, before firmware caps it
     limit_generation: Generation | None = None  # the target speed, or NVML's slot-capped maximum
+    lowest_generation: Generation | None = None  # seen before the present one
 
 
 class Device(Record, frozen=True):

@@ -1,9 +1,11 @@
 """Readings that change from second to second."""
 
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from p2ptui.model.base import Record, Timestamp
 from p2ptui.model.machine import Clue
+
+EventKind: TypeAlias = Literal["speed", "width", "errors", "xid", "gpu-lost", "nvlink"]
 
 
 class LinkSample(Record, frozen=True):
@@ -20,7 +22,7 @@ class LinkSample(Record, frozen=True):
 class NvLinkSample(Record, frozen=True):
     """All NVLinks of one GPU."""
 
-    active: int | None = None
+    active: tuple[int, ...] | None = None  # the numbers of the links that are up
     errors: int | None = None
     receive_gbps: float | None = None
     transmit_gbps: float | None = None
@@ -35,6 +37,6 @@ class Sample(Record, frozen=True):
 
 class Event(Record, frozen=True):
     at: Timestamp
-    kind: Literal["speed", "width", "errors", "xid", "gpu-lost", "nvlink"]
+    kind: EventKind
     text: str
     bus_id: str | None = None

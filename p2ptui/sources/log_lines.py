@@ -55,4 +55,6 @@ def _clue(line: str) -> Clue | None:
 def parse_registry(text: str) -> dict[str, str]:
     """The keys in the driver's RegistryDwords, from its params file or a kernel command line."""
     settings = re.findall(r'RegistryDwords(?:PerDevice)?(?:: |=)"?([^"\n]{0,2000})', text)
-    return {key: value for found in settings for key, value in re.findall(r"(\w+) ?= ?(0[xX][0-9a-fA-F]+|\d+)\b", found)}
+    return {
+        key: value for found in settings for key, value in re.findall(r"(\w+) ?= ?(0[xX][0-9a-fA-F]+|\d+)\b", found)
+    }

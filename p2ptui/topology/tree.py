@@ -4,9 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 
-import networkx as nx
-
-from p2ptui.model.address import address_order, short_address
+from p2ptui.model.address import short_address
 from p2ptui.model.machine import Machine, PathClass
 from p2ptui.model.pci import Device, PortType
 
@@ -51,6 +49,8 @@ class Hop:
 
 class Tree:
     def __init__(self, machine: Machine) -> None:
+        import networkx as nx  # late: loading it takes as long as drawing the first frame
+
         self.gpus = {gpu.index: gpu for gpu in machine.gpus}
         self.gpu_at = {gpu.bus_id: gpu for gpu in machine.gpus if gpu.bus_id}
         self.devices = {device.bus_id: device for device in machine.devices}
@@ -62,10 +62,9 @@ class Tree:
 
     def ancestors(self, bus_id: str) -> list[Device]:
         """The bridges above a device, nearest first."""
-        return [self.devices[above] for _, above in nx.bfs_edges(self._graph, bus_id, reverse=True)]
+        import networkx as nx
 
-    def children(self, bus_id: str) -> list[Device]:
-        return [self.devices[below] for below in sorted(self._graph.successors(bus_id), key=address_order)]
+        return [self.devices[above] for _, above in nx.bfs_edges(self._graph, bus_id, reverse=True)]
 
     def device_of(self, gpu: int) -> Device | None:
         return self.devices.get(self.gpus[gpu].bus_id or "")

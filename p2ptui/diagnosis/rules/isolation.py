@@ -33,7 +33,8 @@ def _switch_ports(facts: Facts, pair: Pair) -> list[Device]:
 
 def acs_redirect(facts: Facts) -> Finding | None:
     above = {
-        gpu: [hop.port for hop in facts.tree.way(gpu) if hop.port and hop.port.acs == "redirecting"] for gpu in facts.gpus
+        gpu: [hop.port for hop in facts.tree.way(gpu) if hop.port and hop.port.acs == "redirecting"]
+        for gpu in facts.gpus
     }
     ports = {port.bus_id: port for found in above.values() for port in found}
     if not ports:
@@ -45,16 +46,22 @@ def acs_redirect(facts: Facts) -> Finding | None:
     if harmed:
         effect = f"It is the likely cause on {pair_names(ends_of(harmed))}; only a test with it off would prove that."
     elif at_risk:
-        effect = f"Traffic of {pair_names(ends_of(at_risk))} detours through the CPU, which can slow, hang or corrupt it."
+        effect = (
+            f"Traffic of {pair_names(ends_of(at_risk))} detours through the CPU, which can slow, hang or corrupt it."
+        )
     else:
-        effect = "The pairs that it detours passed every test." if detoured else "It detours no pair that uses PCIe P2P."
+        effect = (
+            "The pairs that it detours passed every test." if detoured else "It detours no pair that uses PCIe P2P."
+        )
     addresses = sorted(ports)
     clear = "; ".join(f"sudo setpci -s {address} ECAP_ACS+0x6.w=0000:002c" for address in addresses)
     remedies = [
         stop_gap(facts) if harmed else verify(at_risk),
-        firmware(facts, "Update the BIOS first: vendors have fixed this there"),
+        firmware(facts, "Update the BIOS first: the firmware may be what turns it on"),
         firmware(facts, "Turn ACS off in the BIOS; it often follows the VT-d or IOMMU setting", LOSES_ISOLATION),
-        on_linux(facts, Remedy("Clear the redirect bits now; this is lost at reboot", "root", LOSES_ISOLATION, False, clear)),
+        on_linux(
+            facts, Remedy("Clear the redirect bits now; this is lost at reboot", "root", LOSES_ISOLATION, False, clear)
+        ),
         on_linux(
             facts,
             Remedy(
@@ -109,7 +116,8 @@ def _acs_redirect_somewhere(facts: Facts) -> Finding | None:
 
 
 def acs_unknown(facts: Facts) -> Finding | None:
-    pairs, ports = [], {}
+    pairs: list[Pair] = []
+    ports: dict[str, Device] = {}
     for pair in facts.pcie_pairs:
         on_path = _switch_ports(facts, pair)
         unread = {port.bus_id: port for port in on_path if port.acs == "unreadable"}
@@ -171,7 +179,9 @@ def iommu_translating(facts: Facts) -> Finding | None:
     if at_risk:
         effect = "NVIDIA does not support PCIe P2P through a translating IOMMU: it can hang, or corrupt data silently."
     else:
-        effect = "Every pair that uses PCIe P2P passed its tests." if pairs else "No pair uses PCIe P2P, so it does no harm."
+        effect = (
+            "Every pair that uses PCIe P2P passed its tests." if pairs else "No pair uses PCIe P2P, so it does no harm."
+        )
     return finding(
         "iommu-translating",
         "warning" if at_risk else "info",
@@ -215,5 +225,7 @@ def iommu_fault(facts: Facts) -> Finding | None:
         gpus=facts.gpus_at(clue.bus_id for clue in shown),
         bus_ids=(clue.bus_id for clue in shown),
         evidence=some(clue.text for clue in shown),
-        remedies=_iommu_remedies(facts) if of_gpus else [look("See whether it is a GPU", f"lspci -s {shown[0].bus_id}")],
+        remedies=_iommu_remedies(facts)
+        if of_gpus
+        else [look("See whether it is a GPU", f"lspci -s {shown[0].bus_id}")],
     )

@@ -21,11 +21,13 @@ def cross_socket(facts: Facts) -> Finding | None:
     for gpu in facts.gpus.values():
         if gpu.socket is not None or gpu.cpus:
             groups.setdefault(f"socket {gpu.socket}" if known else f"CPUs {gpu.cpus}", []).append(gpu.index)
+    harmless = not any((pair.a, pair.b) in facts.failed_pairs for pair in pairs)
     on_nvlink = all(pair.nvlinks for pair in pairs)
     return finding(
         "cross-socket",
         "info",
-        f"The GPUs {'span' if known else 'seem to span'} CPU sockets: a separate matter, and harmless to the data",
+        f"The GPUs {'span' if known else 'seem to span'} CPU sockets"
+        + (": a separate and harmless matter" if harmless else ""),
         confirmed=known,
         pairs=pairs,
         evidence=[
@@ -49,9 +51,12 @@ def shared_uplink(facts: Facts) -> Finding | None:
         own = [facts.ceilings.speed(facts.tree.way(gpu)[0]) for gpu in gpus]
         if len(gpus) > 1 and speed and line_gbps(*speed) < sum(line_gbps(*each) for each in own if each):
             gbps = payload_gbps(*speed)
-            shared[bus_id] = gpus, (
-                f"{gpu_names(gpus)} share {hop.label}, {speed_text(*speed)}: about {rate_text(gbps)} GB/s in all,"
-                f" or {rate_text(gbps / len(gpus))} each when all are busy."
+            shared[bus_id] = (
+                gpus,
+                (
+                    f"{gpu_names(gpus)} share {hop.label}, {speed_text(*speed)}: about {rate_text(gbps)} GB/s in all,"
+                    f" or {rate_text(gbps / len(gpus))} each when all are busy."
+                ),
             )
     if not shared:
         return _shared_by_path_class(facts)
@@ -93,8 +98,7 @@ def _shared_by_path_class(facts: Facts) -> Finding | None:
     pairs = [
         pair
         for pair in facts.pairs
-        if pair.path in ("PIX", "PXB")
-        and not any(facts.ceilings.speed(hop) for hop in facts.tree.way(pair.a)[1:])
+        if pair.path in ("PIX", "PXB") and not any(facts.ceilings.speed(hop) for hop in facts.tree.way(pair.a)[1:])
     ]
     if not pairs:
         return None

@@ -11,7 +11,7 @@ from p2ptui.model.machine import Gpu
 from p2ptui.model.pci import GENERATION_GTS, Link, LinkLoad
 from p2ptui.model.words import gpu_names, listed, rate_text, speed_text
 from p2ptui.topology.rates import payload_gbps
-from p2ptui.topology.tree import Hop
+from p2ptui.topology.tree import Hop, lowest
 
 _XID_NVLINK = 74
 _MOST_NVLINK_ERRORS = 100  # a minute: DCGM's limit for CRC errors
@@ -74,9 +74,8 @@ def link_narrow(facts: Facts) -> Finding | None:
     settled = True
     for hop, gpus in facts.tree.hops().values():
         load = facts.loads.get(hop.device.bus_id)
-        card = facts.tree.gpu_at.get(hop.device.bus_id)
         width = (load.width if load else None) or hop.width
-        full = min(hop.device.link.max_width or 0, (cards.native_width(card) if card else None) or 32)
+        full = facts.full_width(hop)
         if not width or width >= full:
             continue
         offered = hop.port.link.max_width if hop.port else None
@@ -119,12 +118,14 @@ def link_slow(facts: Facts) -> Finding | None:
 
 def is_noisy(load: LinkLoad) -> bool:
     # A link within specification replays now and then. DCGM warns at 8 a minute for Gen3, doubling each generation.
-    allowed_per_minute = 8 * 2 ** max((load.generation or 5) - 3, 0)
+    allowed_per_minute = 8 << max((load.generation or 5) - 3, 0)
     return (load.new_errors or 0) > allowed_per_minute * max(load.duration_s / 60, 1)
 
 
 def link_errors(facts: Facts) -> Finding | None:
-    worst = {load.bus_id: load for load in sorted(facts.all_loads, key=lambda load: load.new_errors or 0) if is_noisy(load)}
+    worst = {
+        load.bus_id: load for load in sorted(facts.all_loads, key=lambda load: load.new_errors or 0) if is_noisy(load)
+    }
     logged = facts.clues("aer")
     seen = []
     for hop, gpus in facts.tree.hops().values():
@@ -160,9 +161,10 @@ def link_idle(facts: Facts) -> Finding | None:
     for hop, gpus in facts.tree.hops().values():
         load = facts.loads.get(hop.device.bus_id)
         loaded = load.generation if load else None
-        if hop.generation and hop.generation < (loaded or hop.max_generation or 0):
+        idle = lowest((hop.generation, hop.device.link.lowest_generation))
+        if idle and idle < (loaded or hop.max_generation or 0):
             rise = f"rose to Gen{loaded} under load" if loaded else f"may rise to Gen{hop.max_generation} under load"
-            seen.append(Sighting(hop, gpus, f"idles at {_generation(hop.generation)}, and {rise}"))
+            seen.append(Sighting(hop, gpus, f"idles at {_generation(idle)}, and {rise}"))
             proven = proven and bool(loaded)
     if not seen:
         low = [link for link in _loose_links(facts) if link.generation and link.generation < (link.max_generation or 0)]
@@ -188,7 +190,10 @@ def link_capped(facts: Facts) -> Finding | None:
         else:
             cause = "the slot or a setting holds it back"
         seen.append(Sighting(hop, gpus, f"is limited to {_generation(allowed)} of Gen{able}: {cause}"))
-    remedies = [firmware(facts, "Set the slot's link speed to Auto, and update the BIOS"), hardware(facts, "Use a faster slot")]
+    remedies = [
+        firmware(facts, "Set the slot's link speed to Auto, and update the BIOS"),
+        hardware(facts, "Use a faster slot"),
+    ]
     return _report("link-capped", "info", "a slot or a setting limits the link speed", seen, remedies) if seen else None
 
 

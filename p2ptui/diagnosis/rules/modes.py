@@ -58,7 +58,9 @@ def fabric_down(facts: Facts) -> Finding | None:
 
 def virtualized(facts: Facts) -> Finding | None:
     guests = [gpu for gpu in facts.gpus.values() if gpu.virtualization in ("passthrough", "vgpu")]
-    flat = [gpu for gpu in facts.gpus if (device := facts.tree.device_of(gpu)) and device.root_bus and not device.parent]
+    flat = [
+        gpu for gpu in facts.gpus if (device := facts.tree.device_of(gpu)) and device.root_bus and not device.parent
+    ]
     if not (facts.is_guest or (len(flat) > 1 and not any(gpu.virtualization for gpu in facts.gpus.values()))):
         return None
     certain = bool(guests) or facts.host.os == "wsl"
@@ -111,7 +113,9 @@ def wddm_mode(facts: Facts) -> Finding | None:
         gpus=(gpu.index for gpu in gpus),
         evidence=["The driver model is WDDM.", None if able else "GeForce cards cannot switch to TCC mode."],
         remedies=[
-            Remedy("As administrator, switch to TCC mode", "root", "no display output", True, f"nvidia-smi -i {able} -dm 1")
+            Remedy(
+                "As administrator, switch to TCC mode", "root", "no display output", True, f"nvidia-smi -i {able} -dm 1"
+            )
             if able
             else None,
             Remedy("Run Linux", "root", "another operating system", True),

@@ -71,13 +71,19 @@ def p2p_unavailable(facts: Facts) -> Finding | None:
                 f"{counted(count, 'pair')}: " + (f"{status}, {STATUS_WORDS[status]}." if status else "CUDA says no.")
                 for status, count in statuses.items()
             ),
-            *(f"{counted(count, 'pair')}: {reason}." for reason, count in reasons.items() if reason and len(reasons) > 1),
+            *(
+                f"{counted(count, 'pair')}: {reason}."
+                for reason, count in reasons.items()
+                if reason and len(reasons) > 1
+            ),
             _staged_rate(facts, pairs),
         ],
         remedies=[
             look("Find out the model", "nvidia-smi -L") if unnamed else None,
             look("Read the driver's reason", "nvidia-smi topo -p2p r") if odd and None in statuses else None,
-            look("Keep a job within GPUs that can talk directly", "p2ptui pick 2") if len(pairs) < len(facts.pairs) else None,
+            look("Keep a job within GPUs that can talk directly", "p2ptui pick 2")
+            if len(pairs) < len(facts.pairs)
+            else None,
         ],
     )
 
@@ -91,8 +97,13 @@ def geforce_no_p2p(facts: Facts) -> Finding | None:
             f"The driver offers PCIe P2P that the {_models(facts, broken)} does not have",
             confirmed=False,
             pairs=broken,
-            evidence=["Stock drivers refuse these cards. Early ones, and patched kernel modules, say yes and can lose data."],
-            remedies=[stop_gap(facts), Remedy("Install a current, unpatched NVIDIA driver", "root", "P2P goes off", True)],
+            evidence=[
+                "Stock drivers refuse these cards. Early ones, and patched kernel modules, say yes and can lose data."
+            ],
+            remedies=[
+                stop_gap(facts),
+                Remedy("Install a current, unpatched NVIDIA driver", "root", "P2P goes off", True),
+            ],
         )
     pairs = [pair for pair in geforce if not pair.permitted]
     if not pairs:
@@ -133,7 +144,9 @@ def nvlink_bridge_needed(facts: Facts) -> Finding | None:
         pairs=pairs,
         evidence=[
             f"A bridge joins two cards, so bridges give at most {counted(len(gpus) // 2, 'clique')} of two.",
-            "A job on more than two cards still crosses the host, so bridges may not speed it up." if len(gpus) > 2 else None,
+            "A job on more than two cards still crosses the host, so bridges may not speed it up."
+            if len(gpus) > 2
+            else None,
         ],
         remedies=[
             look("See whether a fitted bridge is up", "nvidia-smi nvlink -s"),
@@ -162,7 +175,9 @@ def chipset_unsupported(facts: Facts) -> Finding | None:
         pairs=pairs,
         evidence=[
             f"The {_models(facts, pairs)} does PCIe P2P, yet the status is CNS on {pair_names(ends_of(pairs))}.",
-            f"Driver {facts.host.driver_version}. NVIDIA publishes no list of platforms." if facts.host.driver_version else None,
+            f"Driver {facts.host.driver_version}. NVIDIA publishes no list of platforms."
+            if facts.host.driver_version
+            else None,
             *map(facts.why_sys, pairs),
         ],
         remedies=[
@@ -175,7 +190,9 @@ def chipset_unsupported(facts: Facts) -> Finding | None:
 
 
 def force_setting(facts: Facts) -> str | None:
-    return next((f"{key}={value}" for key, value in (facts.host.registry or {}).items() if key.lower() == "forcep2p"), None)
+    return next(
+        (f"{key}={value}" for key, value in (facts.host.registry or {}).items() if key.lower() == "forcep2p"), None
+    )
 
 
 def p2p_forced(facts: Facts) -> Finding | None:
@@ -203,7 +220,9 @@ def p2p_forced(facts: Facts) -> Finding | None:
         remedies=[
             verify(unproven) if unproven else None,
             look("Look for rare faults, and again after each driver or BIOS change", "p2ptui check --soak 10m"),
-            Remedy("Remove the override and reboot", "root", "P2P may go off", True, "grep -r ForceP2P /etc/modprobe.d"),
+            Remedy(
+                "Remove the override and reboot", "root", "P2P may go off", True, "grep -r ForceP2P /etc/modprobe.d"
+            ),
         ],
     )
 
@@ -247,7 +266,9 @@ def nccl_p2p_unused(facts: Facts) -> Finding | None:
     pairs = [
         pair
         for pair in facts.pairs
-        if pair.permitted and pair.nccl_p2p is False and facts.outcomes.state(pair.a, pair.b) in ("verified", "untested")
+        if pair.permitted
+        and pair.nccl_p2p is False
+        and facts.outcomes.state(pair.a, pair.b) in ("verified", "untested")
     ]
     if not pairs:
         return None

@@ -59,7 +59,9 @@ def _p2p_failure(facts: Facts, id: str, verdict: Verdict, symptom: str) -> Findi
         remedies=[
             stop_gap(facts),
             None if controlled else verify(pairs),
-            on_linux(facts, look("Look for IOMMU faults and Xids", "sudo dmesg | grep -E 'DMAR|AMD-Vi|Xid'", root=True)),
+            on_linux(
+                facts, look("Look for IOMMU faults and Xids", "sudo dmesg | grep -E 'DMAR|AMD-Vi|Xid'", root=True)
+            ),
             firmware(facts, "Update the BIOS and the NVIDIA driver, then test again"),
         ],
     )
@@ -208,7 +210,9 @@ def p2p_map_failed(facts: Facts) -> Finding | None:
         look("Compare BAR1 with each GPU's memory", "nvidia-smi -q -d MEMORY"),
         firmware(facts, "Turn on Above 4G Decoding and Resizable BAR"),
     ]
-    return _enable_failure(facts, "p2p-map-failed", 205, "Peer access is permitted, but mapping it fails (205)", remedies)
+    return _enable_failure(
+        facts, "p2p-map-failed", 205, "Peer access is permitted, but mapping it fails (205)", remedies
+    )
 
 
 def peer_limit(facts: Facts) -> Finding | None:

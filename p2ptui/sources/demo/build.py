@@ -15,7 +15,9 @@ from p2ptui.sources.demo.scenario import Branch, Scenario
 def build_machine(name: str, scenario: Scenario) -> Machine:
     layout = _Layout(scenario)
     gpus = [_gpu(name, scenario, index, layout.own) for index in range(len(layout.own))]
-    pairs = (_pair(scenario, a, b, layout.branch_of[a.index], layout.branch_of[b.index]) for a, b in combinations(gpus, 2))
+    pairs = (
+        _pair(scenario, a, b, layout.branch_of[a.index], layout.branch_of[b.index]) for a, b in combinations(gpus, 2)
+    )
     host = replace(
         scenario.host,
         name=name,
@@ -53,7 +55,9 @@ class _Layout:
         self._add_bridge(branch, port_id, None, "root", root_link, scenario.root_acs)
         self._add_bridge(branch, switch_id, port_id, "upstream", uplink, "not-implemented")
         for position in range(branch.gpus + branch.nics):
-            down_id = make_address(0, branch.bus + 1, switch.port_numbers[position] if switch.port_numbers else position)
+            down_id = make_address(
+                0, branch.bus + 1, switch.port_numbers[position] if switch.port_numbers else position
+            )
             below_id = make_address(0, branch.bus + 2 + position, 0)
             if position < branch.gpus:
                 slot = self._gpu_slot(branch, switch.generation, slot_widths[position])

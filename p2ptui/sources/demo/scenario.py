@@ -70,6 +70,7 @@ class Riser(Spec, frozen=True):
 class Loss(Spec, frozen=True):
     gpu: int
     after_s: float
+    after_jobs: int  # or after this many jobs on it, whichever comes first
 
 
 class Scenario(Spec, frozen=True):

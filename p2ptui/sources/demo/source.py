@@ -1,6 +1,7 @@
 """A simulated machine as it runs: links wake under a job and go back to idle."""
 
 import time
+from collections import Counter
 from collections.abc import Callable, Collection
 
 from p2ptui.model.machine import XID_FELL_OFF_BUS, Clue, Machine, Process
@@ -21,6 +22,7 @@ class DemoSource:
         self._started_s = clock()
         self._loaded: Collection[int] = ()
         self._awake_until_s: dict[int, float] = {}
+        self._jobs: Counter[int] = Counter()
         self._replays = 0
         self._loss_logged = False
 
@@ -33,6 +35,7 @@ class DemoSource:
     def set_loaded(self, gpus: Collection[int]) -> None:
         self._awake_until_s.update(dict.fromkeys(self._loaded, self._clock() + _AWAKE_S))
         self._loaded = gpus
+        self._jobs.update(gpus)
 
     def sample(self, traffic: bool) -> Sample:
         links = {
@@ -41,15 +44,16 @@ class DemoSource:
         }
         nvlinks = {}
         loss = self.scenario.loss
-        lost = (loss.gpu,) if loss and self._clock() - self._started_s >= loss.after_s else ()
+        overdue = loss and (self._clock() - self._started_s >= loss.after_s or self._jobs[loss.gpu] > loss.after_jobs)
+        lost = (loss.gpu,) if loss and overdue else ()
         for gpu in self._machine.gpus:
             device = self._devices[gpu.bus_id or ""]
             link = LinkSample() if gpu.index in lost else self._gpu_link(gpu.index, device.bus_id, traffic)
             links[device.bus_id] = link
             links[device.parent or ""] = LinkSample(link.generation, link.width, aer_errors=0)
-            if traffic and (active := sum(nvlink.active for nvlink in gpu.nvlinks or ())):
+            if traffic and (active := tuple(nvlink.number for nvlink in gpu.nvlinks or () if nvlink.active)):
                 between_peers = gpu.index in self._loaded and len(self._loaded) > 1
-                gbps = 0.85 * active * self.scenario.card.nvlink_gbps * between_peers
+                gbps = 0.85 * len(active) * self.scenario.card.nvlink_gbps * between_peers
                 nvlinks[gpu.index] = NvLinkSample(active, 0, gbps, gbps)
         clues = []
         if lost and not self._loss_logged:
@@ -71,5 +75,9 @@ class DemoSource:
             width = riser.loaded_width if awake else width
             self._replays += riser.replays_per_sample * loaded
             replays = self._replays
-        gbps = payload_gbps(generation, width) * loaded if traffic else None
+        uplink = self._devices.get(self._devices[device.parent or ""].parent or "", device).link
+        ceiling_gbps = payload_gbps(generation, width)
+        if uplink is not device.link:
+            ceiling_gbps = min(ceiling_gbps, payload_gbps(uplink.generation or 1, uplink.width or 1))
+        gbps = ceiling_gbps * loaded if traffic else None
         return LinkSample(generation, width, replays, 0, gbps, gbps)

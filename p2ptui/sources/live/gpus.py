@@ -97,7 +97,9 @@ def read_pair(a: Gpu, b: Gpu, nvml_a: Handle, nvml_b: Handle) -> Pair:
     nvlinks = None
     if a.nvlinks is not None and b.nvlinks is not None:
         nvlinks = sum(link.active and link.remote_bus_id == b.bus_id is not None for link in a.nvlinks)
-        switched = min(sum(link.active and link.remote in ("switch", None) for link in gpu.nvlinks or ()) for gpu in (a, b))
+        switched = min(
+            sum(link.active and link.remote in ("switch", None) for link in gpu.nvlinks or ()) for gpu in (a, b)
+        )
         # With NVSwitch no link ends at a GPU, so the driver has to say whether the two are joined.
         if not nvlinks and switched and status(_P2P_NVLINK) == "OK":
             nvlinks = switched

@@ -35,7 +35,8 @@ def read_host(root: Path, environment: Mapping[str, str]) -> Host:
             for name, value in environment.items()
             if name.startswith("NCCL_P2P_") or name == "CUDA_VISIBLE_DEVICES"
         },
-        container="KUBERNETES_SERVICE_HOST" in environment or any(os.access(root / f, os.F_OK) for f in _CONTAINER_FILES),
+        container="KUBERNETES_SERVICE_HOST" in environment
+        or any(os.access(root / f, os.F_OK) for f in _CONTAINER_FILES),
     )
 
 

@@ -75,5 +75,5 @@ class LiveSampler:
             None if new is None or old is None or new < old else (new - old) * 1024e-9 / max(now_s - then_s, 1e-3)
             for new, old in zip(totals, before, strict=True)
         )
-        active = None if None in states else states.count(1)
+        active = None if None in states else tuple(n for n, state in zip(numbers, states, strict=True) if state == 1)
         return NvLinkSample(active, sum(errors) if errors else None, receive, transmit)

@@ -1,0 +1,153 @@
+"""The command line."""
+
+import argparse
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from p2ptui.model.errors import InputError
+from p2ptui.model.quantities import parse_route, parse_seconds, parse_size_bytes
+from p2ptui.model.results import DEFAULT_SIZE_BYTES, DEFAULT_TIMEOUT_S, ROUTES
+
+Value = TypeVar("Value")
+
+_EXAMPLES = """\
+examples:
+  p2ptui                            the interface, on this host
+  p2ptui --demo k80-corrupt         try it with no GPU
+  p2ptui check                      test every pair and host link
+  p2ptui check --pair 0,1 --soak 60s
+  p2ptui report --markdown          a report for a forum or a ticket
+  p2ptui open topo.txt lspci.txt    somebody else's machine
+  env $(p2ptui pick 4) python train.py
+
+exit codes: 0 nothing wrong, 1 a failure or an error finding, 2 bad usage or input, 3 work left undone
+"""
+_FILES_HELP = "saved output or a snapshot; - is standard input"
+
+
+def _checked(parse: Callable[[str], Value]) -> Callable[[str], Value]:
+    def convert(text: str) -> Value:
+        try:
+            return parse(text)
+        except InputError as error:
+            raise argparse.ArgumentTypeError(str(error)) from error
+
+    return convert
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or not 0 < int(text) < 100_000:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
+    return int(text)
+
+
+def _add_shared(parser: argparse.ArgumentParser, *names: str) -> None:
+    """Options that may stand before or after the command. Their defaults are set once, in `parse`."""
+    add, unset = parser.add_argument, argparse.SUPPRESS
+    add("--ascii", action="store_true", default=unset, help="draw with ASCII only")
+    if "machine" in names:
+        add("--demo", metavar="NAME", default=unset, help="use a simulated machine (see: p2ptui demos)")
+        add(
+            "--with",
+            dest="evidence",
+            metavar="FILE",
+            nargs="+",
+            action="extend",
+            default=unset,
+            help="add saved evidence",
+        )
+    if "interface" in names:
+        add("--interval", metavar="S", type=_checked(parse_seconds), default=unset, help="between link samples (1s)")
+
+
+def _add_output(parser: argparse.ArgumentParser) -> None:
+    forms = parser.add_mutually_exclusive_group()
+    forms.add_argument("--json", action="store_true", help="print a snapshot")
+    forms.add_argument("--markdown", action="store_true", help="print a report for a forum or a ticket")
+    add = parser.add_argument
+    add("--redact", action=argparse.BooleanOptionalAction, help="leave out names and serials (default for Markdown)")
+    add("-o", "--output", metavar="FILE", type=Path, help="write to a file, whole or not at all")
+    _add_judgement(parser)
+
+
+def _add_judgement(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--strict", action="store_true", help="exit 1 on a warning too")
+    parser.add_argument("--expect-gpus", metavar="N", type=_count, help="fail if fewer GPUs are present")
+
+
+def _add_check(parser: argparse.ArgumentParser) -> None:
+    add, seconds = parser.add_argument, _checked(parse_seconds)
+    add("--pair", metavar="A,B", action="append", default=[], help="each an index, PCI address, UUID prefix or host")
+    add("--route", metavar="R", action="append", default=[], type=_checked(parse_route), help=", ".join(ROUTES))
+    add("--size", type=_checked(parse_size_bytes), default=DEFAULT_SIZE_BYTES, help="of each copy (256MiB)")
+    add("--timeout", metavar="S", type=seconds, default=DEFAULT_TIMEOUT_S, help="before a batch counts as hung (10s)")
+    add("--together", action="store_true", help="also run the transfers at once, to find shared links")
+    add("--soak", metavar="TIME", type=seconds, help="also run verified traffic for this long in all")
+    add("--force", action="store_true", help="test GPUs that other programs are using")
+
+
+def _add_fleet(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("files", metavar="FILE", nargs="*", help="saved snapshots, one a node")
+    add("-w", dest="nodes", metavar="NODESET", help="nodes to reach over SSH, such as 'gpu[01-64]' or @group")
+    add("--check", action="store_true", help="run the jobs on each node")
+    add("--fanout", metavar="N", type=_count, default=32, help="nodes at a time (32)")
+    add("--timeout", metavar="S", type=_checked(parse_seconds), help="for each node (60s, or 30m with --check)")
+    add("--remote-command", metavar="COMMAND", default="p2ptui", help="how to start p2ptui on a node")
+    add("--ssh-options", metavar="OPTIONS", help="more options for ssh, as in --ssh-options='-p 2222'")
+    add("--save", metavar="FOLDER", type=Path, help="keep each node's snapshot")
+    add("--json", action="store_true", help="print JSON")
+    _add_judgement(parser)
+
+
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="p2ptui",
+        description="See how GPUs are wired, whether peer-to-peer really works, and why not.",
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="store_true", help="print the versions that a bug report needs")
+    _add_shared(parser, "machine", "interface")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+
+    def command(name: str, summary: str, *shared: str) -> argparse.ArgumentParser:
+        subparser = commands.add_parser(name, help=summary, description=summary)
+        _add_shared(subparser, *shared)
+        return subparser
+
+    opener = command("open", "the interface, on saved output or a snapshot")
+    opener.add_argument("files", metavar="FILE", nargs="+", help=_FILES_HELP)
+    report = command("report", "topology and findings; starts no GPU work", "machine")
+    report.add_argument("files", metavar="FILE", nargs="*", help=_FILES_HELP)
+    _add_output(report)
+    check = command("check", "run verified copies; by default on every pair and host link", "machine")
+    _add_check(check)
+    _add_output(check)
+    pick = command("pick", "the best N GPUs, as a CUDA_VISIBLE_DEVICES line", "machine")
+    pick.add_argument("count", metavar="N", type=_count, help="how many GPUs")
+    pick.add_argument("files", metavar="FILE", nargs="*", help=_FILES_HELP)
+    pick.add_argument("--for", dest="purpose", choices=("peers", "host"), default="peers", help="the traffic to favour")
+    pick.add_argument("--json", action="store_true", help="print JSON")
+    diff = command("diff", "what changed between two snapshots")
+    diff.add_argument("before", metavar="BEFORE")
+    diff.add_argument("after", metavar="AFTER")
+    diff.add_argument("--json", action="store_true", help="print JSON")
+    _add_fleet(command("fleet", "many hosts, and which of them differ"))
+    command("demos", "list the simulated machines")
+
+    defaults = argparse.Namespace(
+        ascii=False,
+        demo=None,
+        evidence=None,
+        interval=1.0,
+        files=[],
+        json=False,
+        markdown=False,
+        redact=None,
+        output=None,
+        strict=False,
+        expect_gpus=None,
+    )
+    return parser.parse_args(argv, defaults)

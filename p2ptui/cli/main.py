@@ -1,0 +1,47 @@
+"""The entry point. Each command imports only what it needs, since start-up time is most of a run."""
+
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Sequence
+
+from p2ptui.cli import arguments, terminal
+from p2ptui.model.errors import EXIT_UNDONE, P2ptuiError, UnavailableError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = arguments.parse(argv)
+    try:
+        return _dispatch(args)
+    except P2ptuiError as error:
+        terminal.tell(f"p2ptui: {error}")
+        if isinstance(error, UnavailableError) and args.command != "fleet":
+            terminal.tell("With no GPU, try a simulated machine (p2ptui demos) or saved output (p2ptui report FILE).")
+        return error.exit_code
+    except KeyboardInterrupt:
+        return EXIT_UNDONE
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's last flush complains
+        return EXIT_UNDONE
+
+
+def _dispatch(args: Namespace) -> int:
+    if args.command in (None, "open") and not args.version:
+        from p2ptui.cli import interface
+
+        if interface.can_start(args):
+            return interface.run(args)
+    if args.command == "check":
+        from p2ptui.cli.check import check
+
+        return check(args)
+    if args.command == "fleet":
+        from p2ptui.cli.fleet import fleet
+
+        return fleet(args)
+    from p2ptui.cli import reporting
+
+    if args.version:
+        return reporting.version()
+    commands = {"pick": reporting.pick_gpus, "diff": reporting.diff, "demos": reporting.demos}
+    return commands.get(args.command, reporting.report)(args)

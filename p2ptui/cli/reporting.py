@@ -1,0 +1,94 @@
+"""The commands that only read: report, pick, diff, demos and --version."""
+
+import platform
+from argparse import Namespace
+from importlib import metadata
+
+from p2ptui import __version__
+from p2ptui.cli import terminal
+from p2ptui.cli.machines import open_rig
+from p2ptui.diagnosis.analysis import analyse
+from p2ptui.diagnosis.picking import pick
+from p2ptui.model.errors import EXIT_FAILED, EXIT_OK, UnavailableError
+from p2ptui.model.snapshot import Snapshot, encode
+from p2ptui.report.files import write_atomically
+from p2ptui.report.lines import Span, line, render, wrapped
+from p2ptui.report.markdown import markdown
+from p2ptui.report.redact import redact
+from p2ptui.report.summary import badge, has_failed, interruption_text
+from p2ptui.report.text import report_lines
+from p2ptui.sources.demo import scenario
+
+_LIBRARIES = (
+    *("textual", "networkx", "msgspec", "nvidia-ml-py"),
+    *("cupy-cuda11x", "cupy-cuda12x", "cupy-cuda13x", "nvidia-cuda-nvrtc-cu12", "ClusterShell"),
+)
+
+
+def emit(snapshot: Snapshot, args: Namespace) -> int:
+    """Print a snapshot in the chosen form, and judge it."""
+    facts = analyse(redact(snapshot) if args.redact or (args.markdown and args.redact is None) else snapshot)
+    text = encode(facts.snapshot) + "\n" if args.json else markdown(facts) if args.markdown else None
+    if args.output:
+        try:
+            write_atomically(args.output, text or render(report_lines(facts), ascii_only=args.ascii))
+        except Exception:
+            terminal.write(text or render(report_lines(facts)))  # a long run's results must not be lost
+            raise
+    elif text:
+        terminal.write(text)
+    else:
+        terminal.show(report_lines(facts, terminal.columns()), args)
+    return EXIT_FAILED if has_failed(facts.snapshot, args.strict) else EXIT_OK
+
+
+def report(args: Namespace) -> int:
+    return emit(open_rig(args).state.stamped(), args)
+
+
+def pick_gpus(args: Namespace) -> int:
+    facts = open_rig(args).state.facts()
+    choice = pick(facts, args.count, args.purpose)
+    terminal.write(f"{encode(choice) if args.json else choice.command}\n")
+    terminal.tell(f"{badge(facts.snapshot)} {choice.reason}".strip())
+    if facts.snapshot.interruption:
+        terminal.tell(interruption_text(facts.snapshot.interruption))
+    return EXIT_OK
+
+
+def diff(args: Namespace) -> int:
+    from p2ptui.report.diff import compare, diff_lines
+    from p2ptui.sources.saved.reader import read_files
+
+    before, after = (analyse(read_files([name])) for name in (args.before, args.after))
+    comparison = compare(before, after)
+    if args.json:
+        terminal.write(encode(comparison) + "\n")
+    else:
+        terminal.show(diff_lines(comparison, terminal.columns()), args)
+    return EXIT_FAILED if has_failed(after.snapshot, strict=False) else EXIT_OK
+
+
+def demos(args: Namespace) -> int:
+    lines = [line(Span("SIMULATED", "warn"), f" machines. Try: p2ptui --demo {scenario.SUGGESTED}"), ()]
+    for name in scenario.names():
+        demo = scenario.load(name)
+        lines += wrapped(demo.summary, terminal.columns(), "", Span(f"{name:<16}", "title"))
+        if demo.assumes:
+            lines += wrapped(f"Assumed: {demo.assumes}", terminal.columns(), "dim", Span(" " * 16))
+    terminal.show(lines, args)
+    return EXIT_OK
+
+
+def version() -> int:
+    from p2ptui.sources.live import nvml
+
+    rows = [f"p2ptui {__version__}", f"Python {platform.python_version()} on {platform.platform()}"]
+    rows += [f"{name} {found.version}" for name in _LIBRARIES for found in metadata.distributions(name=name)]
+    try:
+        nvml.start()
+        rows.append(f"NVIDIA driver {nvml.Caller('System')('GetDriverVersion') or 'of unknown version'}")
+    except UnavailableError as error:
+        rows.append(f"NVIDIA driver: {error}")
+    terminal.write("\n".join(rows) + "\n")
+    return EXIT_OK

@@ -1,0 +1,187 @@
+"""Everything known of one pair or host link, verdict first."""
+
+import time
+from collections.abc import Collection, Iterator
+
+from p2ptui.diagnosis.facts import Facts
+from p2ptui.diagnosis.verdicts import verdict
+from p2ptui.model.base import HOST, Endpoint
+from p2ptui.model.findings import Finding
+from p2ptui.model.machine import STATUS_WORDS, Pair, PathClass
+from p2ptui.model.results import OWN_TOOL, ROUTES, Result
+from p2ptui.model.words import age_text, counted, direction, endpoint_name, rate_text, size_text
+from p2ptui.report.lines import Line, Span, line, padded, wrapped
+from p2ptui.report.marks import SEVERITY_MARKS, STATE_MARKS
+from p2ptui.report.plots import damage_map, sweep_plot
+
+_PATH_WORDS: dict[PathClass, str] = {
+    "PIX": "one PCIe switch",
+    "PXB": "several PCIe switches",
+    "PHB": "one root complex",
+    "NODE": "two root complexes of one NUMA node",
+    "SYS": "not known to share a NUMA node",
+}
+_ANSWERS = {True: "yes", False: "no", None: "unknown"}
+_NAME_COLUMNS = 21
+_RESULT_COLUMNS = 19
+
+
+def title(a: Endpoint, b: Endpoint) -> str:
+    return endpoint_name(a) if a == b else f"{endpoint_name(a)} ⇄ {endpoint_name(b)}"
+
+
+def detail(facts: Facts, a: Endpoint, b: Endpoint, width: int, access: Collection[tuple[int, int]] = ()) -> list[Line]:
+    mark = STATE_MARKS[facts.outcomes.state(a, b)]
+    results = facts.outcomes.between(a, b)
+    lines = wrapped(verdict(facts, a, b), width, "title", Span(f"{mark.text} ", mark.role))
+    for found in _causes(facts, a, b)[:2]:
+        severity = SEVERITY_MARKS[found.severity]
+        lines += wrapped(found.title, width, "", Span(f"{severity.text} ", severity.role))
+    for label, text in _fields(facts, a, b, access):
+        lines += wrapped(text, width, "", Span(f"{label:<10}", "dim"))
+    if results:
+        lines += [(), *_results_table(results, a, b)]
+    if corrupt := next((result for result in results if result.mismatch), None):
+        lines += [(), *mismatch_lines(corrupt, width)]
+    if swept := next((r for r in sorted(results, key=lambda r: r.src != a) if r.sweep and not r.failed), None):
+        expected = facts.expect(a, b, bool(swept.direct))
+        lines += [(), line(Span(f"{direction(swept.src, swept.dst)} by copy size", "dim"))]
+        lines += sweep_plot(swept.sweep, expected.high_gbps if expected else 0.0)
+    return lines
+
+
+def _causes(facts: Facts, a: Endpoint, b: Endpoint) -> list[Finding]:
+    gpus = tuple(sorted({end for end in (a, b) if isinstance(end, int)}))
+    return [
+        found
+        for found in facts.snapshot.findings
+        if found.id not in ("p2p-corrupt", "p2p-hang", "p2p-error", "p2p-unavailable", "gpu-faulty", "gpu-lost")
+        and (found.severity != "info" or found.id == "geforce-no-p2p")
+        and (gpus in found.pairs if found.pairs else set(gpus).intersection(found.gpus))
+    ]
+
+
+def _fields(facts: Facts, a: Endpoint, b: Endpoint, access: Collection[tuple[int, int]]) -> Iterator[tuple[str, str]]:
+    results = facts.outcomes.between(a, b)
+    direct = True
+    if a == b:
+        gpu = facts.gpus[int(a)]
+        yield "Card", f"{gpu.name or 'unknown model'} at {gpu.bus_id or 'an unknown address'}"
+        yield "Memory", f"{_size(gpu.memory_bytes)}; BAR1 {_size(gpu.bar1_bytes)}"
+        if gpu.unknown:
+            yield "Unknown", "; ".join(f"{call.removeprefix('Get')}: {why}" for call, why in gpu.unknown.items())
+    elif HOST not in (a, b):
+        pair = facts.pair(int(a), int(b))
+        direct = pair.permitted is not False
+        yield "Wired", _wired(facts, pair)
+        yield "Permitted", _permitted(pair)
+        if on := [direction(*ends) for ends in ((pair.a, pair.b), (pair.b, pair.a)) if ends in access]:
+            yield "Access", f"ON for {' and '.join(on)}, in p2ptui's own process only"
+        yield "NCCL", {True: "uses P2P here", False: "copies through the host", None: "unknown"}[pair.nccl_p2p]
+    if a != b:
+        expected = facts.expect(a, b, direct)
+        limit = f"{expected}{'' if direct else ' through the host'}, limited by {expected.limit}" if expected else None
+        yield "Expected", limit or "unknown: no link speeds are known"
+    copies = {r.direct: r for r in results if (r.src, r.route, r.mode) == (a, "copy-push", "alone") and r.checked_bytes}
+    if False in copies:
+        on_text = _copy_text(copies[True]) if True in copies else "not run"
+        yield "Copy", f"access off: {_copy_text(copies[False])} │ on: {on_text}"
+    if latencies := _latencies(sorted(results, key=lambda result: (not result.direct, result.src != a))):
+        yield "Latency", latencies
+    if own := [result for result in results if result.tool == OWN_TOOL and result.checked_bytes]:
+        age = (
+            f", {age_text(time.time() - min(r.finished_at or 0 for r in own))}"
+            if all(r.finished_at for r in own)
+            else ""
+        )
+        yield "Checked", size_text(sum(result.checked_bytes or 0 for result in own)) + age
+    if any(result.numa_local is False for result in results):
+        yield "Note", "pinned buffers could not be put on the GPU's own NUMA node"
+    for reason in dict.fromkeys(r.reason for r in results if r.reason and (r.verdict != "pass" or r.mode == "alone")):
+        yield "Note", reason
+
+
+def _latencies(results: list[Result]) -> str:
+    copy = next((f"{r.copy_latency_us:.1f} us a small copy" for r in results if r.copy_latency_us), None)
+    load = next((f"{r.load_latency_ns:.0f} ns a remote load" for r in results if r.load_latency_ns), None)
+    return ", ".join(filter(None, (copy, load)))
+
+
+def _size(size_bytes: int | None) -> str:
+    return "unknown" if size_bytes is None else size_text(size_bytes)
+
+
+def _copy_text(result: Result) -> str:
+    return f"{result_span(result).text} GB/s" if result.verdict == "pass" else result_span(result).text
+
+
+def _wired(facts: Facts, pair: Pair) -> str:
+    text = f"{pair.path}, {_PATH_WORDS[pair.path]}" if pair.path else "PCIe path unknown"
+    if facts.tree.crosses_sockets(pair.a, pair.b):
+        text = f"{pair.path or 'PCIe'}, across CPU sockets"
+    if pair.nvlinks:
+        return f"{counted(pair.nvlinks, 'NVLink')}; {text}"
+    return facts.why_sys(pair) or text
+
+
+def _permitted(pair: Pair) -> str:
+    kinds: dict[str, list[str]] = {}
+    for kind, status in (("reads", pair.read), ("writes", pair.write), ("atomics", pair.atomics)):
+        words = "unknown" if status is None else STATUS_WORDS[status] + ("" if status == "OK" else f" ({status})")
+        kinds.setdefault(words, []).append(kind)
+    cuda = "CUDA not asked" if pair.cuda is None else f"CUDA says {_ANSWERS[pair.cuda]}"
+    return "; ".join([*(f"{', '.join(names)} {words}" for words, names in kinds.items()), cuda])
+
+
+def result_span(result: Result, spread: bool = False) -> Span:
+    if result.failed:
+        return Span(f"✗ {result.corruption or result.verdict}", "bad")
+    if result.verdict == "skipped":
+        return Span("- skipped", "dim")
+    text = "passed" if result.gbps is None else rate_text(result.gbps)
+    if spread and result.spread_gbps:
+        text += " ({}-{})".format(*map(rate_text, result.spread_gbps))
+    return Span(f"? {text}", "warn") if result.verdict == "unchecked" else Span(f"✓ {text}", "good")
+
+
+def _results_table(results: list[Result], a: Endpoint, b: Endpoint) -> Iterator[Line]:
+    rows: dict[str, dict[Endpoint, Result]] = {}
+    for result in sorted(results, key=lambda r: (r.tool != OWN_TOOL, r.mode != "alone", ROUTES.index(r.route))):
+        name = (
+            result.route
+            if result.mode == "alone"
+            else f"{result.route.removeprefix('copy-push')} {result.mode}".strip()
+        )
+        name += " (off)" if result.direct is False and result.route == "copy-push" else ""
+        rows.setdefault(name if result.tool == OWN_TOOL else f"{result.tool}\t{name}", {})[result.src] = result
+    sources = list(dict.fromkeys((a, b)))
+    heads = (Span(direction(src, b if src == a else a).ljust(_RESULT_COLUMNS), "dim") for src in sources)
+    yield line(Span("GB/s (min-max)".ljust(_NAME_COLUMNS), "dim"), *heads)
+    tool = ""
+    for key, by_source in rows.items():
+        owner, _, name = key.rpartition("\t")
+        if owner != tool:
+            tool = owner
+            yield line(Span(f"from {tool}:", "dim"))
+        cells = (line(result_span(by_source[src], spread=True)) if src in by_source else () for src in sources)
+        yield (
+            *padded(line(name), _NAME_COLUMNS),
+            *(span for spans in cells for span in padded(spans, _RESULT_COLUMNS)),
+        )
+
+
+def mismatch_lines(result: Result, width: int) -> list[Line]:
+    mismatch = result.mismatch
+    assert mismatch
+    summary = (
+        f"{direction(result.src, result.dst)} by {result.route}: {mismatch.wrong_bytes:,} of"
+        f" {mismatch.compared_bytes:,} bytes are wrong ({result.corruption})"
+    )
+    return [
+        *wrapped(summary, width, "bad"),
+        line(Span("  start ", "dim"), Span(damage_map(mismatch), "bad"), Span(" end", "dim")),
+        *(
+            line(Span(f"  {w.offset_bytes:#010x} ", "dim"), f"want {w.expected} got {w.actual}")
+            for w in mismatch.first[:2]
+        ),
+    ]

@@ -1,0 +1,60 @@
+"""The report as Markdown, ready for a forum or a vendor's ticket."""
+
+import re
+from collections.abc import Iterator
+
+from p2ptui import __version__
+from p2ptui.diagnosis.facts import Facts
+from p2ptui.model.findings import Finding
+from p2ptui.model.words import printable
+from p2ptui.report.findings import tags, terms
+from p2ptui.report.lines import render
+from p2ptui.report.summary import badge, hardware, overall_verdict
+from p2ptui.report.text import sections
+
+_WIDTH = 96
+
+
+def escape(text: str) -> str:
+    """Text that stays text: no emphasis, link, mention or HTML."""
+    text = re.sub(r"([\\`*_\[\]<>|~#&@$])", r"\\\1", printable(text))
+    return re.sub(r"(?i)(:(?=//)|(?<=www)\.|^[-+=])", r"\\\1", text)
+
+
+def fenced(text: str, indent: str = "") -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return "\n".join(indent + row for row in (f"{fence}text", *text.splitlines(), fence))
+
+
+def markdown(facts: Facts) -> str:
+    return "\n\n".join(_blocks(facts)) + "\n"
+
+
+def _blocks(facts: Facts) -> Iterator[str]:
+    snapshot, host = facts.snapshot, facts.host
+    yield f"# p2ptui report{f' ({badge(snapshot)})' if badge(snapshot) else ''}"
+    yield f"**{escape(overall_verdict(snapshot))}**"
+    yield escape(f"{hardware(snapshot)}. {snapshot.coverage}.")
+    for title, body in sorted(sections(facts, _WIDTH), key=lambda section: section[0] == "Notes"):
+        if body:
+            yield f"## {title}\n\n{fenced(render(body))}"
+    if snapshot.findings:
+        yield "## Findings"
+        for finding in snapshot.findings:
+            yield from _finding(finding)
+    versions = {
+        "p2ptui": snapshot.version or __version__,
+        "Driver": host.driver_version,
+        "CUDA": host.cuda_version,
+        "System": " ".join(filter(None, (host.os, host.kernel))),
+        "CPU": host.cpu_model,
+    }
+    yield "## Versions\n\n" + "\n".join(f"- {name}: {escape(value or 'unknown')}" for name, value in versions.items())
+
+
+def _finding(finding: Finding) -> Iterator[str]:
+    yield f"### {escape(finding.title)}\n\n{escape(tags(finding))}"
+    yield "\n".join(f"- {escape(evidence)}" for evidence in finding.evidence)
+    for number, remedy in enumerate(finding.remedies, 1):
+        command = f"\n\n{fenced(printable(remedy.command), '   ')}" if remedy.command else ""
+        yield f"{number}. {escape(remedy.action)} ({escape(terms(remedy))}){command}"

@@ -1,0 +1,47 @@
+"""Remove what identifies a host, its cards or its users."""
+
+import re
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from p2ptui.model.snapshot import Snapshot
+
+_REDACTED = "(redacted)"
+_PATTERNS = (
+    r"(?:GPU-|MIG-)?[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}",
+    r"(?:GPU|MIG)-[0-9a-fA-F][0-9a-fA-F-]{3,}",
+    r"(?<=name=)[^,\s]+",  # the process in an Xid line
+    r"(?<=in use by ).*\(pid \d+\)",
+    r"(?<=cannot write to )\S+",
+    r"/(?:home|Users)/[^/\s]+",
+)
+_PROSE_KEYS = ("notes", "reason", "text", "step", "CUDA_VISIBLE_DEVICES")
+_CMDLINE_WORDS = re.compile(r"iommu|pci|acs|nvidia", re.IGNORECASE)
+
+
+def redact(snapshot: Snapshot) -> Snapshot:
+    """Findings are dropped, since they quote the rest: analyse the result again."""
+    host = snapshot.host
+    names = filter(None, (host.name, *(gpu.serial for gpu in snapshot.gpus)))
+    secret = re.compile("|".join([*_PATTERNS, *(rf"(?<![\w-]){re.escape(name)}(?![\w-])" for name in names)]))
+    cmdline = host.cmdline and " ".join(word for word in host.cmdline.split() if _CMDLINE_WORDS.search(word))
+    gpus = (
+        replace(
+            gpu, uuid=None, serial=None, processes=gpu.processes and tuple(replace(p, name=None) for p in gpu.processes)
+        )
+        for gpu in snapshot.gpus
+    )
+    bare = replace(
+        snapshot, host=replace(host, name=None, boot_id=None, cmdline=cmdline), gpus=tuple(gpus), findings=()
+    )
+
+    def scrub(value: Any, is_prose: bool) -> Any:
+        if isinstance(value, dict):
+            return {key: scrub(item, key in _PROSE_KEYS) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [scrub(item, is_prose) for item in value]
+        return secret.sub(_REDACTED, value) if is_prose and isinstance(value, str) else value
+
+    return msgspec.convert(scrub(msgspec.to_builtins(bare), False), Snapshot)

@@ -1,0 +1,69 @@
+"""A machine in a line or two."""
+
+from collections import Counter
+
+from p2ptui.diagnosis.cards import short_name
+from p2ptui.model.snapshot import Interruption, Snapshot
+from p2ptui.model.words import counted
+from p2ptui.report.lines import Line, Span, line
+
+_BADGES = {"live": "", "saved": "SAVED", "simulated": "SIMULATED"}
+
+
+def badge(snapshot: Snapshot) -> str:
+    return _BADGES[snapshot.source]
+
+
+def hardware(snapshot: Snapshot) -> str:
+    host = snapshot.host
+    models = Counter(map(short_name, snapshot.gpus))
+    parts = [
+        host.name,
+        " + ".join(f"{count} × {name}" for name, count in models.items()) or "no GPU named",
+        host.sockets and counted(host.sockets, "socket"),
+        host.driver_version and f"driver {host.driver_version}",
+    ]
+    return " · ".join(str(part) for part in parts if part)
+
+
+def tally(snapshot: Snapshot) -> Line:
+    counts = Counter(finding.severity for finding in snapshot.findings)
+    if not (counts["error"] or counts["warning"]):
+        return line(Span("no warnings", "dim"))
+    errors = Span(f"✗ {counted(counts['error'], 'error')}" if counts["error"] else "", "bad")
+    warnings = Span(f"! {counted(counts['warning'], 'warning')}" if counts["warning"] else "", "warn")
+    return line(errors, "  " if errors.text and warnings.text else "", warnings)
+
+
+def overall_verdict(snapshot: Snapshot) -> str:
+    if grave := [finding for finding in snapshot.findings if finding.severity != "info"]:
+        return f"{grave[0].title}."
+    refusal = next((finding for finding in snapshot.findings if finding.id == "p2p-unavailable"), None)
+    checked = any(result.verdict == "pass" for result in snapshot.results)
+    verdict = "Nothing wrong was found." if checked else "Nothing looks wrong, but no data has been checked."
+    return f"{verdict} {refusal.title}." if refusal else verdict
+
+
+def interruption_text(interruption: Interruption) -> str:
+    text = f"The last run ended while testing {interruption.step}"
+    if not interruption.rebooted:
+        return f"{text}."
+    earlier = Counter(result.verdict for result in interruption.earlier_results)
+    counts = ", ".join(f"{count} {verdict}" for verdict, count in earlier.items())
+    kept = f" Its earlier results ({counts}) are kept in the JSON, but no longer count." if earlier else ""
+    return f"{text}, and the host has rebooted since: that step may have taken it down.{kept}"
+
+
+def parting_lines(snapshot: Snapshot) -> list[Line]:
+    """What stays in the scrollback after the interface closes."""
+    label = f"{badge(snapshot)} " if badge(snapshot) else ""
+    return [
+        line(f"p2ptui: {label}{hardware(snapshot)}"),
+        line(overall_verdict(snapshot)),
+        line(snapshot.coverage or ""),
+    ]
+
+
+def has_failed(snapshot: Snapshot, strict: bool) -> bool:
+    grave = ("error", "warning") if strict else ("error",)
+    return any(result.failed for result in snapshot.results) or any(f.severity in grave for f in snapshot.findings)

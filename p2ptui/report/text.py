@@ -1,0 +1,152 @@
+"""The report as plain text."""
+
+import time
+from collections.abc import Iterator
+
+from p2ptui.diagnosis.facts import Facts
+from p2ptui.diagnosis.sharing import NOTABLE_SLOWDOWN, contentions
+from p2ptui.diagnosis.wording import outcome_text, some
+from p2ptui.model.base import HOST
+from p2ptui.model.results import OWN_TOOL, Result
+from p2ptui.model.words import age_text, direction, gpu_names, listed, ranges, rate_text, size_text
+from p2ptui.report.detail import mismatch_lines, result_span
+from p2ptui.report.findings import finding_lines
+from p2ptui.report.lines import Line, Span, line, padded, wrapped
+from p2ptui.report.marks import letter_span, lettered_cliques
+from p2ptui.report.matrix import LEGENDS, Layer, MatrixView
+from p2ptui.report.summary import badge, hardware, interruption_text, overall_verdict
+from p2ptui.report.tree import TreeView
+from p2ptui.rig.obstacles import REFUSED
+
+_LAYER_TITLES: dict[Layer, str] = {"path": "Wired", "permitted": "Permitted", "GB/s": "GB/s, row → column"}
+_MOST_ROWS = 40
+_BULLET = Span("· ", "dim")
+
+
+def report_lines(facts: Facts, width: int = 100) -> list[Line]:
+    snapshot = facts.snapshot
+    label = f"{badge(snapshot)}  " if badge(snapshot) else ""
+    lines = [line(Span(label, "warn"), Span(hardware(snapshot), "title")), *wrapped(overall_verdict(snapshot), width)]
+    findings = [row for finding in snapshot.findings for row in (*finding_lines(finding, width), ())]
+    for title, body in (*sections(facts, width), ("Findings", findings[:-1])):
+        if body:
+            lines += [(), line(Span(title, "title accent")), *body]
+    return [*lines, (), line(Span(label, "warn"), Span(snapshot.coverage or "", "title"))]
+
+
+def sections(facts: Facts, width: int) -> Iterator[tuple[str, list[Line]]]:
+    """Each part of a report but the findings. Some are empty."""
+    snapshot = facts.snapshot
+    yield "Notes", note_lines(facts, width)
+    if not snapshot.gpus:
+        return
+    yield "PCIe tree", [row.spans for row in TreeView(facts, min(width, 80)).rows()]
+    known = {
+        "path": any(pair.path or pair.nvlinks for pair in facts.pairs),
+        "permitted": any(pair.permitted is not None for pair in facts.pairs),
+        "GB/s": bool(snapshot.results),
+    }
+    for layer, title in _LAYER_TITLES.items():
+        if known[layer]:
+            yield title, [*MatrixView(facts, layer, max(width, 120)).lines(), *wrapped(LEGENDS[layer], width, "dim")]
+    yield "Cliques", clique_lines(facts, width) if facts.pairs else []
+    yield "Measured against expected", list(_measurements(facts))
+    yield "Together", together_lines(facts, width)
+    yield "Soak", [_soak_line(result) for result in snapshot.results if result.mode == "soak" and result.checked_bytes]
+    yield "Failed and skipped", list(_troubles(facts, width))
+
+
+def note_lines(facts: Facts, width: int) -> list[Line]:
+    snapshot = facts.snapshot
+    found = [interruption_text(snapshot.interruption)] if snapshot.interruption else []
+    found += [*snapshot.notes, *dict.fromkeys(filter(None, map(facts.why_sys, facts.pairs)))]
+    if times := [result.finished_at for result in snapshot.results if result.finished_at]:
+        oldest = age_text(time.time() - min(times))
+        found += [] if oldest == age_text(0) else [f"The oldest result is from {oldest}."]
+    if any(result.numa_local is False for result in snapshot.results):
+        found.append("Pinned buffers could not be put on the GPU's own NUMA node, so host figures may be low.")
+    return [row for note in found for row in wrapped(note, width, "", _BULLET)]
+
+
+def clique_lines(facts: Facts, width: int) -> list[Line]:
+    cliques = facts.snapshot.cliques
+    lines: list[Line] = [line(Span("Permitted cliques ", "dim"))]
+    for letter, gpus in lettered_cliques(facts.snapshot).items():
+        entry = line(letter_span(letter), f" {ranges(gpus)}  ")
+        if sum(len(span.text) for span in (*lines[-1], *entry)) > width + 2:
+            lines.append(line(" " * 18))
+        lines[-1] += entry
+    if not cliques.permitted:
+        lines[-1] += line("unknown" if cliques.permitted is None else "none")
+    elif cliques.cut_short or len(cliques.permitted) > len(lettered_cliques(facts.snapshot)):
+        lines[-1] += line("and more")
+    verified = "not tested" if cliques.verified is None else listed([f"{{{ranges(c)}}}" for c in cliques.verified], 8)
+    return lines + wrapped(verified or "none", width, "", Span("Verified cliques  ", "dim"))
+
+
+def _measurements(facts: Facts) -> Iterator[Line]:
+    """Each host link's routes, and the slowest pair of each kind."""
+    own = [r for r in facts.snapshot.results if r.tool == OWN_TOOL and r.verdict == "pass" and r.mode == "alone"]
+    shown = [r for r in own if HOST in (r.src, r.dst) and (len(facts.gpus) <= 2 or r.route.startswith("copy"))]
+    slowest: dict[object, Result] = {}
+    for result in sorted((r for r in own if len(r.gpus) == 2), key=lambda r: r.gbps or 0, reverse=True):
+        pair = facts.pair(*result.gpus)
+        if result.route == ("staged" if pair.permitted is False else "copy-push"):
+            slowest[pair.nvlinks or pair.path, result.route] = result
+    for result in (*shown, *slowest.values()):
+        expected = facts.expect(result.src, result.dst, bool(result.direct))
+        name = f"{direction(result.src, result.dst):<14}{result.route:<13}"
+        against = f"expected {expected}: {expected.limit}" if expected else "expected: unknown"
+        yield (*line(name), *padded(line(result_span(result, spread=True)), 20), *line(Span(against, "dim")))
+    if slowest:
+        yield line(Span("Pairs: the slowest of each kind. Median GB/s (min-max).", "dim"))
+
+
+def together_lines(facts: Facts, width: int) -> list[Line]:
+    found = contentions(facts)
+    if not found:
+        return []
+    lines = [line(Span(f"{'GB/s':<16}{'alone':>6}{'together':>10}  what saturates", "dim"))]
+    for contention in found:
+        hidden = "host memory, or a link that cannot be seen" if contention.slowdown > NOTABLE_SLOWDOWN else "nothing"
+        saturated = contention.bottleneck and contention.slowdown > NOTABLE_SLOWDOWN
+        cause = (
+            Span(contention.bottleneck.label, "warn") if contention.bottleneck and saturated else Span(hidden, "dim")
+        )
+        rates = f"{rate_text(contention.alone_gbps):>6}{rate_text(contention.together_gbps):>10}  "
+        lines.append(line(f"{direction(contention.result.src, contention.result.dst):<16}{rates}", cause))
+    startups = [f"GPU{gpu.index} {gpu.startup_s:.2f} s" for gpu in facts.gpus.values() if gpu.startup_s]
+    return lines + (
+        wrapped(f"Start-up, which no figure includes: {listed(startups, 16)}", width, "dim") if startups else []
+    )
+
+
+def _soak_line(result: Result) -> Line:
+    checked = f"  {size_text(result.checked_bytes or 0)} checked in {result.duration_s or 0:.1f} s"
+    return line(f"{direction(result.src, result.dst):<14}{result.route:<13}", result_span(result), checked)
+
+
+def _way(result: Result) -> str:
+    return result.route if result.mode == "alone" else result.mode
+
+
+def _troubles(facts: Facts, width: int) -> Iterator[Line]:
+    failures = [result for result in facts.snapshot.results if result.failed]
+    groups: dict[tuple[object, ...], list[Result]] = {}
+    for result in failures:
+        groups.setdefault((result.src, result.dst, result.verdict, result.corruption, result.tool), []).append(result)
+    texts = (
+        outcome_text(first) + (f"; also by {', '.join(dict.fromkeys(map(_way, rest)))}" if rest else "")
+        for first, *rest in groups.values()
+    )
+    for text in some(texts, _MOST_ROWS):
+        yield from wrapped(text, width, "", Span("✗ ", "bad"))
+    examples = {(result.gpus, result.corruption): result for result in reversed(failures) if result.mismatch}
+    for result in list(examples.values())[::-1][:4]:
+        yield from mismatch_lines(result, width)
+    skipped: dict[str, set[int]] = {}
+    for result in facts.snapshot.results:
+        if result.verdict == "skipped" and result.reason != REFUSED:
+            skipped.setdefault(result.reason or "no reason given", set()).update(result.gpus)
+    for reason, gpus in skipped.items():
+        yield from wrapped(f"Skipped on {gpu_names(gpus)}: {reason}", width, "", Span("- ", "warn"))

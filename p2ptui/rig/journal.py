@@ -1,0 +1,176 @@
+"""A durable record of each live step and result, since bad P2P can take the whole host down.
+
+Each run appends to a file of its own, in a folder for its host. A run starts by copying in this boot's
+results from finished runs and deleting their files, so the folder stays small.
+"""
+
+import os
+import re
+import sys
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, TypeAlias
+
+import msgspec
+import platformdirs
+from msgspec.structs import replace
+
+from p2ptui.model.base import Endpoint, Record
+from p2ptui.model.machine import Machine
+from p2ptui.model.results import Result, latest
+from p2ptui.model.snapshot import Interruption
+
+_KEPT_FILES = 20
+
+
+class Opened(Record, frozen=True, tag=True):
+    boot_id: str | None
+
+
+class Began(Record, frozen=True, tag=True):
+    step: str
+    at: float
+
+
+class Ended(Record, frozen=True, tag=True):
+    results: tuple[Result, ...]
+    uuids: dict[int, str]  # indices change between boots, containers and allocations
+
+
+Entry: TypeAlias = Opened | Began | Ended
+
+
+def state_folder() -> Path:
+    return platformdirs.user_state_path("p2ptui")
+
+
+class Journal:
+    def __init__(self, machine: Machine, folder: Path) -> None:
+        self._folder = folder / re.sub(r"[^\w.-]|^\.", "_", machine.host.name or "unnamed")
+        self._boot_id = machine.host.boot_id
+        self._uuids = {gpu.index: gpu.uuid for gpu in machine.gpus if gpu.uuid}
+        self._file: IO[bytes] | None = None
+        self.problem: str | None = None
+
+    def load(self) -> tuple[tuple[Result, ...], Interruption | None]:
+        """This boot's results for the GPUs in view, and the step that the last run never finished."""
+        runs = self._runs()
+        results = _translate(self._of_this_boot(runs.values()), self._uuids)
+        if not runs:
+            return results, None
+        path, entries = next(reversed(runs.items()))
+        last = entries[-1]
+        if not isinstance(last, Began) or _is_running(path):
+            return results, None
+        if entries[0] == Opened(self._boot_id):
+            return results, Interruption(last.step, last.at, rebooted=False)
+        return results, Interruption(last.step, last.at, True, _translate(entries, self._uuids))
+
+    def begin(self, step: str) -> None:
+        self._append(Began(step, time.time()))
+
+    def end(self, results: Iterable[Result]) -> None:
+        self._append(Ended(tuple(results), self._uuids))
+
+    def close(self) -> None:
+        if self._file:
+            with suppress(OSError):  # a full disk was already reported
+                self._file.close()
+
+    def _append(self, entry: Entry) -> None:
+        if self.problem:
+            return
+        try:
+            self._file = self._file or self._open()
+            _write(self._file, entry)
+        except OSError as error:
+            self.problem = f"results will not be kept: cannot write to {self._folder} ({error.strerror})"
+
+    def _open(self) -> IO[bytes]:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        finished = {path: entries for path, entries in self._runs().items() if not _is_running(path)}
+        file = (self._folder / f"{time.time_ns():020d}-{os.getpid()}.jsonl").open("ab", buffering=0)
+        _try_lock(file)
+        _write(file, Opened(self._boot_id))
+        carried = self._of_this_boot(finished.values())
+        uuids = dict(
+            enumerate({uuid for entry in carried if isinstance(entry, Ended) for uuid in entry.uuids.values()})
+        )
+        _write(file, Ended(_translate(carried, uuids), uuids))
+        _sync_folder(self._folder)
+        for age, (path, entries) in enumerate(reversed(finished.items())):
+            if age >= _KEPT_FILES or self._of_this_boot([entries]):
+                path.unlink(missing_ok=True)
+        return file
+
+    def _of_this_boot(self, runs: Iterable[list[Entry]]) -> list[Entry]:
+        return [entry for entries in runs if self._boot_id and entries[0] == Opened(self._boot_id) for entry in entries]
+
+    def _runs(self) -> dict[Path, list[Entry]]:
+        decoder = msgspec.json.Decoder(Entry)
+        runs: dict[Path, list[Entry]] = {}
+        with suppress(OSError):
+            for path in sorted(self._folder.glob("*.jsonl")):
+                with suppress(OSError):
+                    for line in path.read_bytes().splitlines():
+                        with suppress(msgspec.DecodeError, UnicodeDecodeError):  # a crash can tear the last line
+                            entry = decoder.decode(line)
+                            runs.setdefault(path, []).append(entry)
+        return runs
+
+
+def _translate(entries: Iterable[Entry], uuids: Mapping[int, str]) -> tuple[Result, ...]:
+    """The newest results, renumbered by UUID. Those of other GPUs are left out."""
+    index_of = {uuid: index for index, uuid in uuids.items()}
+    results = []
+    for entry in entries:
+        if isinstance(entry, Ended):
+            now: dict[Endpoint, Endpoint] = {
+                old: index_of[uuid] for old, uuid in entry.uuids.items() if uuid in index_of
+            }
+            now["host"] = "host"
+            results += [
+                replace(r, src=now[r.src], dst=now[r.dst]) for r in entry.results if {r.src, r.dst} <= now.keys()
+            ]
+    return latest(sorted(results, key=lambda result: result.finished_at or 0))
+
+
+def _write(file: IO[bytes], entry: Entry) -> None:
+    line = memoryview(msgspec.json.encode(entry) + b"\n")
+    while line:
+        line = line[file.write(line) :]
+    os.fsync(file.fileno())
+
+
+def _sync_folder(folder: Path) -> None:
+    with suppress(OSError):  # Windows cannot open a folder
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def _try_lock(file: IO[bytes], shared: bool = False) -> bool:
+    """False only if another process holds the file."""
+    if sys.platform == "win32":
+        return True
+    import fcntl
+
+    try:
+        fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    except OSError:
+        pass  # some cluster file systems have no locks
+    return True
+
+
+def _is_running(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            return not _try_lock(file, shared=True)
+    except OSError:
+        return False

@@ -1,0 +1,110 @@
+"""The current snapshot, which the sampler and the jobs update and everyone else reads."""
+
+import threading
+import time
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from msgspec.structs import replace
+
+from p2ptui import __version__
+from p2ptui.diagnosis.analysis import analyse
+from p2ptui.diagnosis.facts import Facts
+from p2ptui.jobs.protocol import Survey
+from p2ptui.model.machine import Clue, Gpu, Pair, is_permitted
+from p2ptui.model.pci import Device
+from p2ptui.model.results import Result, latest
+from p2ptui.model.samples import Sample
+from p2ptui.model.snapshot import Snapshot
+from p2ptui.topology.tree import lowest
+
+_MOST_CLUES = 200
+
+
+class State:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot  # without findings
+        self.changed = threading.Event()
+        self._lock = threading.RLock()
+        self._analysed: tuple[Snapshot, Facts] | None = None
+
+    def facts(self) -> Facts:
+        snapshot, analysed = self.snapshot, self._analysed
+        if analysed is None or analysed[0] is not snapshot:
+            analysed = self._analysed = snapshot, analyse(snapshot)
+        return analysed[1]
+
+    def stamped(self) -> Snapshot:
+        """The analysed snapshot, ready to be written."""
+        snapshot = self.facts().snapshot
+        return replace(snapshot, taken_at=snapshot.taken_at or time.time(), version=snapshot.version or __version__)
+
+    def is_refused(self, a: int, b: int) -> bool:
+        return any({pair.a, pair.b} == {a, b} for pair in self.snapshot.pairs if pair.permitted is False)
+
+    def update(self, **fields: Any) -> None:
+        with self._lock:
+            if any(getattr(self.snapshot, name) != value for name, value in fields.items()):
+                self.snapshot = replace(self.snapshot, **fields)
+                self.changed.set()
+
+    def add_results(self, results: Iterable[Result]) -> None:
+        with self._lock:
+            self.update(results=latest([*self.snapshot.results, *results]))
+
+    def add_clues(self, clues: Iterable[Clue]) -> None:
+        with self._lock:
+            unique = {(clue.kind, clue.bus_id, clue.code, clue.link): clue for clue in (*self.snapshot.clues, *clues)}
+            self.update(clues=tuple(unique.values())[:_MOST_CLUES])
+
+    def add_note(self, note: str) -> None:
+        with self._lock:
+            self.update(notes=tuple(dict.fromkeys((*self.snapshot.notes, note))))
+
+    def update_gpus(self, field: str, values: Mapping[int, object]) -> None:
+        with self._lock:
+            gpus = (replace(g, **{field: values[g.index]}) if g.index in values else g for g in self.snapshot.gpus)
+            self.update(gpus=tuple(gpus))
+
+    def add_sample(self, sample: Sample) -> None:
+        with self._lock:
+            self.update(
+                devices=tuple(_resampled(device, sample) for device in self.snapshot.devices),
+                gpus=tuple(_resampled_gpu(gpu, sample) for gpu in self.snapshot.gpus),
+            )
+            if sample.clues:
+                self.add_clues(sample.clues)
+
+    def add_survey(self, survey: Survey) -> None:
+        """CUDA knows which GPUs it can see, and has the last word on what is permitted."""
+        with self._lock:
+            present = [gpu.index for gpu in self.snapshot.gpus if gpu.state != "lost" and not gpu.mig and gpu.bus_id]
+            hides = "CUDA_VISIBLE_DEVICES" in (self.snapshot.host.environment or {})
+            states = {gpu: "hidden" if hides and gpu not in survey.visible else "ok" for gpu in present}
+            self.update_gpus("state", states)
+            self.update(pairs=tuple(_surveyed(pair, survey) for pair in self.snapshot.pairs))
+
+
+def _resampled(device: Device, sample: Sample) -> Device:
+    now = sample.links.get(device.bus_id)
+    if now is None or (now.generation, now.width) == (device.link.generation, device.link.width):
+        return device
+    before = lowest((device.link.lowest_generation, device.link.generation))
+    link = replace(device.link, generation=now.generation, width=now.width, lowest_generation=before)
+    return replace(device, link=link)
+
+
+def _resampled_gpu(gpu: Gpu, sample: Sample) -> Gpu:
+    if gpu.index in sample.lost_gpus:
+        return replace(gpu, state="lost")
+    now = sample.nvlinks.get(gpu.index)
+    if now is None or now.active is None or gpu.nvlinks is None:
+        return gpu
+    return replace(gpu, nvlinks=tuple(replace(link, active=link.number in now.active) for link in gpu.nvlinks))
+
+
+def _surveyed(pair: Pair, survey: Survey) -> Pair:
+    if not {pair.a, pair.b} <= survey.visible:
+        return pair
+    cuda = {(pair.a, pair.b), (pair.b, pair.a)} <= survey.can_access
+    return replace(pair, cuda=cuda, permitted=is_permitted(pair.read, pair.write, cuda))

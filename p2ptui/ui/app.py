@@ -1,0 +1,127 @@
+"""The application: it owns the session, and the keys that work everywhere."""
+
+import os
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import Any, ClassVar
+
+from textual.app import App, SystemCommand
+from textual.binding import Binding, BindingType
+from textual.filter import LineFilter
+from textual.screen import Screen
+
+from p2ptui.report.summary import badge, interruption_text
+from p2ptui.rig.rig import Rig, open_demo
+from p2ptui.ui.base_screen import SessionScreen
+from p2ptui.ui.help import help_lines, key_name
+from p2ptui.ui.main_screen import MAIN_KEYS, MainScreen
+from p2ptui.ui.session import Session
+from p2ptui.ui.terminals import AsciiFilter, leave_on_signals
+
+APP_KEYS = (
+    Binding("d", "demos", "demos", tooltip="Switch to a simulated machine"),
+    Binding("f1", "manual", "manual", show=False, tooltip="Open the manual"),
+    Binding("question_mark", "help", "help", tooltip="Explain the keys and symbols"),
+    Binding("q", "quit", "quit", tooltip="Quit; so does Ctrl+C"),
+)
+DEMO_PACE_S = 0.002
+
+
+class P2ptuiApp(App[None]):
+    CSS_PATH = "app.tcss"
+    BINDINGS: ClassVar[list[BindingType]] = [*APP_KEYS, Binding("ctrl+c", "quit", show=False, priority=True)]
+
+    def __init__(
+        self,
+        rig: Rig | None,
+        problem: str | None = None,
+        interval_s: float = 1.0,
+        ascii_only: bool = False,
+        pace_s: float = DEMO_PACE_S,
+    ) -> None:
+        """With no rig, `problem` says why, and the simulated machines are offered."""
+        self._ascii_filters = [AsciiFilter()] if ascii_only else []
+        super().__init__()
+        self._first_rig, self._problem = rig, problem
+        self._interval_s, self._pace_s = interval_s, pace_s
+        self.session: Session | None = None
+        self.animation_level = "none"
+        few_colours = self.no_color or self.console.color_system == "standard"
+        if few_colours and "TEXTUAL_THEME" not in os.environ:
+            self.theme = "ansi-dark"
+
+    def get_line_filters(self) -> Sequence[LineFilter]:
+        return [*super().get_line_filters(), *self._ascii_filters]
+
+    async def on_mount(self) -> None:
+        if not self.is_headless:
+            leave_on_signals(self._interrupt_jobs, self.exit)
+        if self._first_rig:
+            await self._open(self._first_rig)
+        else:
+            self.action_demos()
+
+    def on_unmount(self) -> None:
+        if self.session:
+            self.session.close()
+
+    def _interrupt_jobs(self) -> None:
+        if self.session and self.session.rig.running:
+            self.session.rig.running.runner.cancel()
+
+    async def _open(self, rig: Rig) -> None:
+        if self.session:
+            self.workers.cancel_group(self, "session")
+            self.session.close()
+        while len(self.screen_stack) > 1:
+            await self.pop_screen()
+        self.session = session = Session(self, rig, self._interval_s, self._pace_s, self._redraw)
+        screen = MainScreen(session)
+        await self.push_screen(screen)
+        # The first frame goes out before the slow parts load.
+        screen.call_after_refresh(lambda: self.run_worker(session.publish(), group="session"))
+        if interruption := rig.state.snapshot.interruption:
+            from p2ptui.ui.dialogs import message
+
+            await self.push_screen(message("The last run did not finish", interruption_text(interruption)))
+
+    def _redraw(self) -> None:
+        shown = [screen for screen in self.screen_stack if isinstance(screen, SessionScreen)]
+        if shown and shown[-1].is_mounted:
+            shown[-1].redraw()
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
+        # A stray key must not throw away a real machine's session.
+        return action != "demos" or self.session is None or self.session.rig.state.snapshot.source == "simulated"
+
+    def action_demos(self) -> None:
+        from p2ptui.ui.dialogs import DemoPicker
+
+        async def chosen(name: str | None) -> None:
+            if name:
+                self.call_later(self._open, open_demo(name))
+            elif self.session is None:
+                self.exit()
+
+        self.push_screen(DemoPicker(None if self.session else self._problem), chosen)
+
+    def action_help(self) -> None:
+        from p2ptui.ui.dialogs import Page
+        from p2ptui.ui.watch_screen import WATCH_KEYS
+
+        groups = (("Main screen", MAIN_KEYS), ("Watch", WATCH_KEYS), ("Everywhere", APP_KEYS))
+        label = badge(self.session.rig.state.snapshot) if self.session else ""
+        self.push_screen(Page(f"{label} Keys and symbols".strip(), partial(help_lines, groups)))
+
+    def action_manual(self) -> None:
+        from p2ptui.ui.manual import Manual
+
+        self.push_screen(Manual())
+
+    def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
+        actions = {active.binding.action: active for active in reversed(screen.active_bindings.values())}
+        for node, binding, enabled, _ in reversed(actions.values()):
+            if enabled and binding.tooltip and binding.description:
+                run = partial(self.run_action, binding.action, node)
+                yield SystemCommand(f"{binding.description.capitalize()} ({key_name(binding)})", binding.tooltip, run)
+        yield SystemCommand("Theme", "Choose a dark or light theme", self.action_change_theme)

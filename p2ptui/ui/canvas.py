@@ -1,0 +1,120 @@
+"""A pane of lines that repaints only the cells that changed: Textual resends whatever is marked dirty."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import ClassVar
+
+from rich.cells import cell_len
+from rich.segment import Segment
+from rich.style import Style
+from textual import events
+from textual.binding import Binding, BindingType
+from textual.geometry import Region, Size
+from textual.message import Message
+from textual.scroll_view import ScrollView
+from textual.strip import Strip
+
+from p2ptui.report.lines import Line, Span, text_of
+from p2ptui.ui.palette import Shade, shade_of, style_of
+
+
+@lru_cache(maxsize=512)
+def _strip(spans: Line, shade: Shade, base: Style) -> Strip:
+    return Strip([Segment(span.text, base + style_of(span.role, shade)) for span in spans if span.text]).simplify()
+
+
+def _changed_runs(old: Line, new: Line) -> list[tuple[int, int]]:
+    """The column ranges in which two lines differ."""
+    old_text, new_text = text_of(old), text_of(new)
+    if len(old_text) != cell_len(old_text) or len(new_text) != cell_len(new_text):
+        return [(0, max(cell_len(old_text), cell_len(new_text)))]
+    length = max(len(old_text), len(new_text))
+    before, after = (
+        [(character, span.role) for span in (*spans, Span(" " * length)) for character in span.text]
+        for spans in (old, new)
+    )
+    runs: list[tuple[int, int]] = []
+    for column in (column for column in range(length) if before[column] != after[column]):
+        # Moving the cursor costs more than resending a short gap.
+        if runs and column - runs[-1][1] < 24:
+            runs[-1] = runs[-1][0], column + 1
+        else:
+            runs.append((column, column + 1))
+    return runs
+
+
+class Canvas(ScrollView, can_focus=True, inherit_bindings=False):
+    ALLOW_SELECT = False
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("up,k", "move(0, -1)", show=False),
+        Binding("down,j", "move(0, 1)", show=False),
+        Binding("left,h", "move(-1, 0)", show=False),
+        Binding("right,l", "move(1, 0)", show=False),
+        Binding("pageup", "move(0, -8)", show=False),
+        Binding("pagedown", "move(0, 8)", show=False),
+        Binding("home,g", "move(0, -9999)", show=False),
+        Binding("end,G", "move(0, 9999)", show=False),
+    ]
+
+    class Resized(Message):
+        """Its lines need laying out again."""
+
+    def __init__(self, id: str, title: str | None = None) -> None:
+        super().__init__(id=id)
+        self.lines: Sequence[Line] = ()
+        self._title = title
+        self.border_title = title
+
+    @property
+    def columns(self) -> int:
+        """The width to lay out for. It leaves room for a scroll bar, so that one appearing changes nothing."""
+        return max(self.size.width - 1, 20)
+
+    def set_title(self, title: str) -> None:
+        """Titles are markup: pass only text of our own."""
+        if title != self._title:
+            self._title = self.border_title = title
+
+    def show(self, lines: Sequence[Line]) -> None:
+        old, self.lines = self.lines, lines
+        width = max((cell_len(text_of(spans).rstrip()) for spans in lines), default=0)
+        # A new size repaints everything, so report one only when it matters for scrolling.
+        size = Size(width if width > self.columns + 1 else 0, len(lines) if len(lines) > self.size.height else 0)
+        if size != self.virtual_size:
+            self.virtual_size = size
+        left, top = self.scroll_offset
+        regions = []
+        for row in range(top, top + self.size.height):
+            before, after = (spans[row] if row < len(spans) else () for spans in (old, lines))
+            if before != after:
+                regions += [
+                    Region(start - left, row - top, end - start, 1) for start, end in _changed_runs(before, after)
+                ]
+        if regions:
+            self.refresh(*regions)
+
+    def reveal(self, region: Region) -> None:
+        self.scroll_to_region(region, animate=False, immediate=True)
+
+    def render_line(self, y: int) -> Strip:
+        left, top = self.scroll_offset
+        spans = self.lines[top + y] if top + y < len(self.lines) else ()
+        base = self.rich_style
+        return _strip(spans, shade_of(self.app.current_theme), base).crop_extend(left, left + self.size.width, base)
+
+    def action_move(self, across: int, down: int) -> None:
+        self.scroll_relative(8 * across, down, animate=False)
+
+    def clicked(self, column: int, row: int) -> None:
+        """A click on this cell of the lines."""
+
+    def on_click(self, event: events.Click) -> None:
+        if (offset := event.get_content_offset(self)) is not None:
+            self.clicked(*(offset + self.scroll_offset))
+
+    def on_resize(self) -> None:
+        self.post_message(self.Resized())
+
+
+class Bar(Canvas, can_focus=False):
+    """One line."""

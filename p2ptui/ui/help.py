@@ -1,0 +1,50 @@
+"""The keys and symbols. The keys come from the bindings, so the two cannot drift apart."""
+
+from collections.abc import Iterable
+
+from textual.binding import Binding
+
+from p2ptui.report.lines import Line, Span, line, wrapped
+
+_MOVING = (
+    ("arrows, hjkl", "Move; g and G go to the top and bottom"),
+    ("Tab", "Next pane"),
+    ("Ctrl+P", "Every action, by name"),
+)
+_SYMBOLS = (
+    ("✓", "Verified: every direct route passed in both directions"),
+    ("+", "Partly verified: what ran passed"),
+    ("~", "Through the host: the driver refuses P2P, or peer access is off"),
+    ("✗", "Failed: BAD is wrong data, HANG never finished, ERR a CUDA error"),
+    ("?", "Unknown, not tested, or timed by a tool that checks no data"),
+    ("-", "Skipped; the detail says why"),
+    ("●", "In the matrix, the row's GPU may address the column's; in the tree, marked"),
+    ("A B C", "Cliques: groups in which every pair is permitted. They can overlap"),
+    ("━━ ┃", "A boundary between CPU sockets"),
+    ("▌", "On the selected pair's path, or named by the selected finding"),
+    ("Gen1/4 x8/16", "A link now, then its maximum where that is higher"),
+    ("idle", "Low speed with no load seen; slow! and narrow! are faults"),
+    ("ACS!", "A port here redirects peer traffic"),
+    ("◆ NV12", "NVLink, and how many links are up"),
+    ("PIX PXB", "Through one PCIe switch, or several"),
+    ("PHB NODE SYS", "Through one root complex, two of a NUMA node, or farther"),
+    ("CNS GNS TNS", "Refused by firmware, for this GPU, or between these root ports"),
+    ("NS DR", "Not supported; disabled by a driver setting"),
+    ("✗ ! i", "In findings: error, warning, information"),
+)
+_KEY_NAMES = {"question_mark": "?", "escape": "Esc", "f1": "F1"}
+
+
+def key_name(binding: Binding) -> str:
+    key = binding.key.split(",")[0]
+    return _KEY_NAMES.get(key, key)
+
+
+def help_lines(groups: Iterable[tuple[str, Iterable[Binding]]], width: int) -> list[Line]:
+    keys = [(title, [(key_name(b), b.tooltip) for b in bindings if b.tooltip]) for title, bindings in groups]
+    lines: list[Line] = []
+    for title, entries in (("Moving", list(_MOVING)), *keys, ("Symbols", list(_SYMBOLS))):
+        lines += [(), line(Span(title, "title accent"))]
+        for key, text in dict.fromkeys(entries):
+            lines += wrapped(text, width, "", Span(f"{key:<14}", "key"))
+    return lines[1:]

@@ -1,0 +1,63 @@
+"""The size, routes and times of jobs."""
+
+from dataclasses import replace
+from typing import ClassVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Vertical
+from textual.screen import ModalScreen
+from textual.widgets import Input, Label
+
+from p2ptui.jobs.plan import Options
+from p2ptui.model.errors import InputError
+from p2ptui.model.quantities import parse_route, parse_seconds, parse_size_bytes
+from p2ptui.model.results import ROUTES
+from p2ptui.model.words import size_text
+
+
+class OptionsDialog(ModalScreen[Options | None]):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("escape", "dismiss(None)"),
+        Binding("down", "app.focus_next"),
+        Binding("up", "app.focus_previous"),
+    ]
+
+    def __init__(self, options: Options) -> None:
+        super().__init__()
+        self._options = options
+
+    def compose(self) -> ComposeResult:
+        options = self._options
+        fields = (
+            ("size", "Size of each copy", size_text(options.size_bytes)),
+            (
+                "routes",
+                f"Routes: all, or some of {' '.join(ROUTES)}",
+                "all" if options.routes == ROUTES else " ".join(options.routes),
+            ),
+            ("soak", "Soak time", f"{options.soak_s:g}s"),
+            ("timeout", "Time before a batch counts as hung", f"{options.timeout_s:g}s"),
+        )
+        with Vertical(id="form") as form:
+            form.border_title, form.border_subtitle = "Job options", "Enter saves · Esc cancels"
+            for name, label, value in fields:
+                yield Label(label)
+                yield Input(value, id=name, compact=True)
+            yield Label("", id="problem", markup=False)
+
+    def on_input_submitted(self) -> None:
+        values = {field.id: field.value for field in self.query(Input)}
+        names = values["routes"].replace(",", " ").split()
+        try:
+            options = replace(
+                self._options,
+                size_bytes=parse_size_bytes(values["size"]),
+                routes=ROUTES if names in ([], ["all"]) else tuple(map(parse_route, names)),
+                soak_s=parse_seconds(values["soak"]),
+                timeout_s=parse_seconds(values["timeout"]),
+            )
+        except InputError as error:
+            self.query_one("#problem", Label).update(str(error))
+        else:
+            self.dismiss(options)

@@ -1,0 +1,111 @@
+"""The interface's cost in a pseudo-terminal: python -m tests.benchmarks.interface
+
+The rows beside nvitop need a real GPU, and nvitop installed. The others use simulated machines.
+"""
+
+import importlib.util
+import sys
+import time
+import tracemalloc
+from statistics import median, quantiles
+
+import psutil
+
+from p2ptui.rig.watch import Watch
+from p2ptui.sources.demo import scenario
+from p2ptui.sources.demo.source import DemoSource
+from p2ptui.topology.tree import Tree
+from tests.terminal import P2PTUI, Terminal
+
+IDLE_S = 15
+SIZE = (160, 48)
+
+
+def first_frame_s(command, marker):
+    with Terminal(command, *SIZE) as terminal:
+        while marker not in terminal.output:
+            assert terminal.process.poll() is None, terminal.text
+            terminal.read(0.5)
+        return time.perf_counter() - terminal.started_s
+
+
+def idle(command, keys=""):
+    """Share of a core, bytes a second, and resident megabytes."""
+    with Terminal(command, *SIZE) as terminal:
+        terminal.drain(4)
+        for key in keys:
+            terminal.send(key)
+            terminal.drain(2)
+        process = psutil.Process(terminal.process.pid)
+        before_s = sum(process.cpu_times()[:2])
+        sent = terminal.drain(IDLE_S)
+        return (sum(process.cpu_times()[:2]) - before_s) / IDLE_S, sent / IDLE_S, process.memory_info().rss / 1e6
+
+
+def beside_nvitop():
+    commands = (P2PTUI, b"GPU0"), ([sys.executable, "-m", "nvitop"], b"MiB")
+    starts = [[first_frame_s(*command) for command in commands] for _ in range(7)]
+    ours, theirs = (
+        [median(times), *idle(command)] for times, (command, _) in zip(zip(*starts, strict=True), commands, strict=True)
+    )
+    for name, at, scale, target in (("first frame, s", 0, 1, 1.5), ("idle CPU, %", 1, 100, 2), ("memory, MB", 3, 1, 2)):
+        ratio = ours[at] / theirs[at]
+        print(
+            f"{name:<16} p2ptui {ours[at] * scale:6.2f}  nvitop {theirs[at] * scale:6.2f}  ratio {ratio:.2f} (at most {target})"
+        )
+
+
+def arrow_keys():
+    with Terminal([*P2PTUI, "--demo", "dgx2-v100"], 200, 60) as terminal:
+        terminal.wait_for("Target")
+        terminal.send("a")
+        terminal.drain(3)
+        delays_s, sizes = [], []
+        for key in (["right"] * 10 + ["down"] * 10 + ["left"] * 10 + ["up"] * 10) * 2:
+            before, began_s = len(terminal.output), time.perf_counter()
+            terminal.send(key)
+            # The detail's heading and the cursor's reverse video come only with a key's own repaint.
+            while b";7;" not in terminal.output[before:] and time.perf_counter() < began_s + 2:
+                terminal.read(0.05)
+            while terminal.read(0.002):
+                pass
+            delays_s.append(time.perf_counter() - began_s)
+            sizes.append(len(terminal.output) - before)
+            terminal.drain(0.07)
+        assert "cancel" in terminal.text, "the jobs ended before the keys did"
+    slowest_ms = quantiles(delays_s, n=20)[-1] * 1000
+    print(
+        f"arrow key while testing 16 GPUs: median {median(delays_s) * 1000:.0f} ms, 95% within {slowest_ms:.0f} ms (50)"
+    )
+    print(f"  bytes a key: median {median(sizes):.0f}, most {max(sizes)} (4000)")
+
+
+def simulated_day():
+    source = DemoSource("bad-riser", scenario.load("bad-riser"))
+    source.set_loaded([2])
+    watch = Watch(Tree(source.read()))
+    tracemalloc.start()
+    held = []
+    for second in range(86_400):
+        watch.add(source.sample(traffic=True), float(second))
+        if second in (3600, 86_399):
+            held.append(tracemalloc.get_traced_memory()[0])
+    print(
+        f"history after an hour {held[0] / 1e3:.0f} kB, after a day {held[1] / 1e3:.0f} kB: ratio {held[1] / held[0]:.3f}"
+    )
+
+
+def main():
+    if importlib.util.find_spec("nvitop"):
+        beside_nvitop()
+    else:
+        print("nvitop is not installed, so the rows beside it are left out")
+    print("SIMULATED machines:")
+    for name, keys, target in (("main screen", "", 500), ("watch", "w", 4000)):
+        print(f"idle traffic, 8 GPUs, {name}: {idle([*P2PTUI, '--demo', 'hgx-h100'], keys)[1]:.0f} B/s ({target})")
+    arrow_keys()
+    simulated_day()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,26 @@
+"""A worker whose copy kernel misbehaves as its argument says, to test recovery on any Driver."""
+
+import os
+import sys
+import time
+
+from p2ptui.jobs import routes, worker
+
+honest = routes._enqueue_copy
+
+
+def enqueue_copy(bench, leg, offset_bytes, size_bytes, stream):
+    if leg.route != "kernel-read":
+        honest(bench, leg, offset_bytes, size_bytes, stream)
+    elif sys.argv[1] == "overrun":
+        bench.driver.launch("gate", 1, 1, (bench._flag, 1 << 62, 5 * 10**9), stream)
+    elif sys.argv[1] == "illegal-address":
+        bench.driver.launch("copy", 1, 32, (16, 32, 64), stream)
+    elif sys.argv[1] == "stuck-call":
+        time.sleep(60)
+    else:
+        os._exit(9)
+
+
+routes._enqueue_copy = enqueue_copy
+worker.main()
