@@ -1,6 +1,6 @@
 """Regenerate screenshots/: python -m tests.screenshots
 
-With --live it takes one of this host instead. PNGs need resvg_py and the Fira Code font; without resvg_py, SVGs stay.
+With --live it takes one of this host instead. PNGs need resvg_py and the DejaVu fonts; without resvg_py, SVGs stay.
 """
 
 import argparse
@@ -13,13 +13,14 @@ from p2ptui.rig.rig import open_demo, open_live
 from p2ptui.ui.app import P2ptuiApp
 from tests.support import press_and_finish, ready
 
+FONT = "DejaVu Sans Mono"  # unlike Fira Code, it has every glyph that the interface draws
 WIDE, SMALL = (150, 40), (80, 24)
 # A number among the keys is a wait, in seconds.
 SCENES = {
     "main": ("dgx1-v100", WIDE, ["a", "right", "right"]),
     "corrupt-pair": ("k80-corrupt", WIDE, ["a"]),
     "findings": ("k80-corrupt", WIDE, ["a", "f", "down"]),
-    "watch": ("bad-riser", WIDE, ["w", 2, "v", 3, "down", "down", "v", 1]),
+    "watch": ("bad-riser", WIDE, ["w", 1, "v", 1, "down", "down", "v"]),
     "80x24": ("1080ti-x8", SMALL, ["a"]),
 }
 LIVE_KEYS = {"real-gpu": ["v"], "real-gpu-watch": ["w", 2, "v", 1]}
@@ -38,7 +39,7 @@ async def capture(rig, size, keys, path):
 def to_png(path):
     import resvg_py
 
-    svg = path.read_text().replace("font-family: arial", "font-family: Fira Code")
+    svg = path.read_text().replace("font-family: arial", "font-family: Fira Code").replace("Fira Code", FONT)
     path.with_suffix(".png").write_bytes(bytes(resvg_py.svg_to_bytes(svg_string=svg, font_dirs=["/usr/share/fonts"])))
     path.unlink()
 

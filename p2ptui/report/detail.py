@@ -27,7 +27,7 @@ _RESULT_COLUMNS = 19
 
 
 def title(a: Endpoint, b: Endpoint) -> str:
-    return endpoint_name(a) if a == b else f"{endpoint_name(a)} ⇄ {endpoint_name(b)}"
+    return endpoint_name(a) if a == b else f"{endpoint_name(a)} ↔ {endpoint_name(b)}"
 
 
 def detail(facts: Facts, a: Endpoint, b: Endpoint, width: int, access: Collection[tuple[int, int]] = ()) -> list[Line]:

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 from p2ptui.model.words import printable
 
 _ASCII = str.maketrans(
-    "✓✗→←⇄·━─│┃╋├└╭╮╰╯┌┐┘┤┬┴┼●○▁▂▃▄▅▆▇█░▌▸▲▼↑↓≤×…◆\ufffd",
+    "✓✗→←↔·━─│┃╋├└╭╮╰╯┌┐┘┤┬┴┼●○▁▂▃▄▅▆▇█░▌▸▲▼↑↓≤×…◆\ufffd",
     "+X><=.=-||#|`+++++++++++*o_.,:-=+#.|>^v^v<x~*?",
 )
 _ANSI = {"good": "32", "bad": "1;31", "warn": "33", "dim": "2", "title": "1", "accent": "36", "command": "36"}
@@ -74,4 +74,4 @@ def render(lines: Iterable[Line], colour: bool = False, ascii_only: bool = False
         return f"\x1b[{codes}m{span.text}\x1b[0m" if colour and codes and span.text.strip() else span.text
 
     text = "".join("".join(map(paint, spans)).rstrip() + "\n" for spans in lines)
-    return to_ascii(text.replace(" → ", " -> ").replace(" ⇄ ", " <-> ")) if ascii_only else text
+    return to_ascii(text.replace(" → ", " -> ").replace(" ↔ ", " <-> ")) if ascii_only else text

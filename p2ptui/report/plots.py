@@ -46,4 +46,4 @@ def meter(value: float | None, top: float | None, width: int) -> Line:
     if value is None or not top:
         return line(Span("?".rjust(5).ljust(width + 6), "dim"))
     done = round(min(value / top, 1) * width)
-    return line(f"{rate_text(value):>5} ", Span("█" * done, "accent"), Span("░" * (width - done), "dim"))
+    return line(f"{rate_text(value):>5} ", Span("█" * done, "accent"), Span("·" * (width - done), "dim"))

@@ -14,6 +14,7 @@ from p2ptui.report.lines import Line, Span, clipped, line, padded, text_of
 from p2ptui.report.marks import clique_letters
 from p2ptui.topology.tree import Hop
 
+NVLINK_ROW = "nvlink"  # stands in for an address
 _SPEED_COLUMNS = 27
 _STATE_WORDS = {"lost": Span("✗ LOST", "bad"), "hidden": Span("hidden", "warn")}
 
@@ -191,11 +192,11 @@ class TreeView:
     def _add_nvlinks(self) -> None:
         linked = [pair for pair in self._facts.pairs if pair.nvlinks]
         switches = sum(device.kind == "nvswitch" for device in self._facts.snapshot.devices)
-        if self._facts.has_nvswitch:
-            joins = f"joins {counted(len(linked), 'pair')}" if linked else "is present"
-            self._add(line(Span(f"◆ NVSwitch fabric{f' of {switches} chips' if switches else ''} {joins}", "accent")))
-        elif linked:
-            self._add(line(Span(f"◆ NVLink joins {counted(len(linked), 'pair')}", "accent")))
+        joins = f"joins {counted(len(linked), 'pair')}" if linked else "is present"
+        fabric = "NVSwitch fabric" + (f" of {switches} chips" if switches else "")
+        if linked or self._facts.has_nvswitch:
+            name = fabric if self._facts.has_nvswitch else "NVLink"
+            self._add(line(Span(f"◆ {name} {joins}", "accent")), (), [NVLINK_ROW])
 
     def _aligned(self) -> Iterator[Row]:
         paired = [(left, right) for left, right, _, _ in self._rows if right]

@@ -124,18 +124,21 @@ def table_line(row: LinkRow, width: int) -> Line:
 
 def plot_lines(row: LinkRow, width: int, height: int) -> list[Line]:
     """Speed, receive and transmit, newest on the right, each on a scale that ends at the link's ceiling."""
-    room, each = max(width - 12, 1), max(height // 3, 1)
+    each = max(height // 3, 1)
+    room = max(width - 12, 1)
     top = rate_text(row.ceiling_gbps) if row.ceiling_gbps else "?"
     series = (
         ("speed", row.levels, 1.0, "good"),
         ("in", row.receive_gbps, row.ceiling_gbps, "accent"),
         ("out", row.transmit_gbps, row.ceiling_gbps, "clique1"),
     )
-    return [
-        line(Span(f"{name:<5}{top:>5} │" if number == 0 else " " * 11 + "│", "dim"), Span(text.rjust(room), role))
-        for name, values, scale, role in series
-        for number, text in enumerate(bars(values[-room:] if scale else (), scale or 1.0, each))
-    ]
+    lines = []
+    for name, values, scale, role in series:
+        for number, text in enumerate(bars(values[-room:] if scale else (), scale or 1.0, each)):
+            label = name if number == each // 2 else ""
+            tick = f"{top:>5} ┐" if number == 0 else "    0 ┘" if number == each - 1 else "      │"
+            lines.append(line(Span(f"{label:<5}", role), Span(tick, "dim"), Span(text.rjust(room), role)))
+    return lines
 
 
 def event_lines(events: Sequence[Event]) -> list[Line]:

@@ -12,6 +12,7 @@ from p2ptui.topology.tree import Hop, Tree
 HISTORY_SAMPLES = 240
 MOST_EVENTS = 500
 _ERROR_WINDOW_S = 60.0
+_BURST_S = 10.0
 _LOADED_SHARE = 0.3
 _LOADED_SAMPLES = 3  # a link needs a moment to wake
 
@@ -128,8 +129,7 @@ class Watch:
         self._states[bus_id] = link.generation or generation, link.width or width
         replays, aer = self._replays[bus_id].add(link.replays, at), self._aer[bus_id].add(aer_errors(sample, hop), at)
         if replays or aer:
-            rises = [f"{name} +{rise}" for name, rise in (("replays", replays), ("AER errors", aer)) if rise]
-            self._log(at, "errors", f"{hop.label}: {', '.join(rises)}", bus_id)
+            self._log_errors(at, hop.label, bus_id, {"replays": self._replays[bus_id], "AER errors": self._aer[bus_id]})
         if not periodic:
             return
         if hop.device.kind == "gpu":
@@ -155,9 +155,23 @@ class Watch:
         bus_id = self._tree.gpus[gpu].bus_id
         if before is not None and now.active is not None and before != now.active:
             self._log(at, "nvlink", f"GPU{gpu}'s NVLinks: {len(before)} → {len(now.active)} up", bus_id)
-        if rise := self._nvlink_errors[gpu].add(now.errors, at):
-            self._log(at, "errors", f"GPU{gpu}'s NVLinks: errors +{rise}", bus_id)
+        if self._nvlink_errors[gpu].add(now.errors, at):
+            self._log_errors(at, f"GPU{gpu}'s NVLinks", bus_id, {"errors": self._nvlink_errors[gpu]})
         history.append(now)
+
+    def _log_errors(self, at: float, label: str, bus_id: str | None, counters: dict[str, Growth]) -> None:
+        """A burst takes one line, which keeps its first time, so that it cannot flood the log."""
+        text = f"{label}: " + ", ".join(
+            f"{name} rose to +{count.total}" for name, count in counters.items() if count.total
+        )
+        for position in range(len(self.events) - 1, -1, -1):
+            event = self.events[position]
+            if at - event.at > _BURST_S:
+                break
+            if event.kind == "errors" and event.text.startswith(f"{label}:"):
+                self.events[position] = Event(event.at, "errors", text, bus_id)
+                return
+        self._log(at, "errors", text, bus_id)
 
     def _log(self, at: float, kind: EventKind, text: str, bus_id: str | None) -> None:
         self.events.append(Event(at, kind, text, bus_id))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from textual.binding import Binding
 from textual.message import Message
 
 from p2ptui.model.snapshot import Snapshot
@@ -70,14 +71,13 @@ class KeyBar(ChoiceBar):
         super().__init__("keys")
 
     def update(self) -> None:
-        shown = {
-            active.binding.description: active.binding
-            for active in reversed(self.screen.active_bindings.values())
-            if active.binding.show and active.enabled
-        }
+        shown: dict[str, Binding] = {}
+        for active in self.screen.active_bindings.values():
+            if active.binding.show and active.enabled:
+                shown.setdefault(active.binding.description, active.binding)
         entries = [
             (binding.key, line(Span(f" {self.app.get_key_display(binding)}", "key"), Span(f" {name} ", "dim")), name)
-            for name, binding in sorted(list(shown.items())[::-1], key=lambda item: item[0] in _ALWAYS_SHOWN)
+            for name, binding in sorted(shown.items(), key=lambda item: item[0] in _ALWAYS_SHOWN)
         ]
         while sum(len(text_of(spans)) for _, spans, _ in entries) > self.columns + 2:
             optional = [entry for entry in entries if entry[2] not in _ALWAYS_SHOWN]

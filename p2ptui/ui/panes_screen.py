@@ -16,6 +16,7 @@ from p2ptui.report.findings import finding_lines
 from p2ptui.report.lines import Line, Span, clipped, line, wrapped
 from p2ptui.report.marks import SEVERITY_MARKS
 from p2ptui.report.text import clique_lines, note_lines, together_lines
+from p2ptui.report.tree import NVLINK_ROW
 from p2ptui.ui.bars import TabBar
 from p2ptui.ui.base_screen import SessionScreen
 from p2ptui.ui.canvas import Canvas
@@ -150,6 +151,8 @@ class PanesScreen(SessionScreen):
         bus_ids = {end.bus_id for hop in hops for end in hop.ends}
         if len(gpus) == 2 and facts.tree.shares_switch(*gpus):
             bus_ids = {end.bus_id for hop in facts.tree.hops_between(*gpus) for end in hop.ends}
+        if len(gpus) == 2 and facts.pair(*gpus).nvlinks:
+            bus_ids.add(NVLINK_ROW)
         self.tree_pane.update(facts, self.marks, bus_ids, gpus, blame=False)
 
     def _draw_matrix(self, facts: Facts) -> None:

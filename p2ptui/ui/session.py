@@ -136,7 +136,8 @@ class Session:
         """Newest first, with what is running on top."""
         activity = self.rig.running.runner.activity if self.rig.running else None
         lines = []
-        for request in sorted(list(self.requests)[::-1], key=lambda r: not (r.is_running and r.outcome is None)):
+        newest_first = list(reversed(self.requests))
+        for request in sorted(newest_first, key=lambda r: not (r.is_running and r.outcome is None)):
             if request.is_running and request.outcome is None and activity:
                 lines.append(activity_line(activity, 10))
             state = request.outcome or Span("running" if request.is_running else "queued", "dim")

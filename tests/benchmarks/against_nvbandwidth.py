@@ -94,9 +94,7 @@ def main():
     soaked = [result for result in results if result["mode"] == "soak"]
     moved_gbps = sum(result["checked_bytes"] for result in soaked) / soaked[0]["duration_s"] / 1e9
     link_gbps = 2 / sum(1 / result["gbps"] for result in soaked)
-    print(
-        f"soak: {moved_gbps:.2f} GB/s moved and verified, {moved_gbps / link_gbps:.3f} of the link's rate (at least 0.9)"
-    )
+    print(f"soak: {moved_gbps:.2f} GB/s verified, {moved_gbps / link_gbps:.3f} of the link's rate (at least 0.9)")
     copy_s = DEFAULT_SIZE_BYTES / 1e9 / max(median(ours[route]) for route in FIGURES)
     print(f"check kernel: {check_kernel_s(gpu) / copy_s:.3f} of one copy's time (at most 0.05)")
 

@@ -14,6 +14,7 @@ import psutil
 from p2ptui.rig.watch import Watch
 from p2ptui.sources.demo import scenario
 from p2ptui.sources.demo.source import DemoSource
+from p2ptui.sources.live.source import LiveSource
 from p2ptui.topology.tree import Tree
 from tests.terminal import P2PTUI, Terminal
 
@@ -24,7 +25,7 @@ SIZE = (160, 48)
 def first_frame_s(command, marker):
     with Terminal(command, *SIZE) as terminal:
         while marker not in terminal.output:
-            assert terminal.process.poll() is None, terminal.text
+            assert time.perf_counter() < terminal.started_s + 10, terminal.text
             terminal.read(0.5)
         return time.perf_counter() - terminal.started_s
 
@@ -43,15 +44,17 @@ def idle(command, keys=""):
 
 
 def beside_nvitop():
-    commands = (P2PTUI, b"GPU0"), ([sys.executable, "-m", "nvitop"], b"MiB")
+    name = LiveSource().read().gpus[0].name.split()[1].encode()
+    commands = (P2PTUI, b"GPU0"), ([sys.executable, "-m", "nvitop"], name)
     starts = [[first_frame_s(*command) for command in commands] for _ in range(7)]
     ours, theirs = (
         [median(times), *idle(command)] for times, (command, _) in zip(zip(*starts, strict=True), commands, strict=True)
     )
-    for name, at, scale, target in (("first frame, s", 0, 1, 1.5), ("idle CPU, %", 1, 100, 2), ("memory, MB", 3, 1, 2)):
+    for row, at, scale, target in (("first frame, s", 0, 1, 1.5), ("idle CPU, %", 1, 100, 2), ("memory, MB", 3, 1, 2)):
         ratio = ours[at] / theirs[at]
         print(
-            f"{name:<16} p2ptui {ours[at] * scale:6.2f}  nvitop {theirs[at] * scale:6.2f}  ratio {ratio:.2f} (at most {target})"
+            f"{row:<16} p2ptui {ours[at] * scale:6.2f}  nvitop {theirs[at] * scale:6.2f}",
+            f"ratio {ratio:.2f} ({target})",
         )
 
 
@@ -90,9 +93,7 @@ def simulated_day():
         watch.add(source.sample(traffic=True), float(second))
         if second in (3600, 86_399):
             held.append(tracemalloc.get_traced_memory()[0])
-    print(
-        f"history after an hour {held[0] / 1e3:.0f} kB, after a day {held[1] / 1e3:.0f} kB: ratio {held[1] / held[0]:.3f}"
-    )
+    print(f"history: an hour {held[0] / 1e3:.0f} kB, a day {held[1] / 1e3:.0f} kB: ratio {held[1] / held[0]:.3f}")
 
 
 def main():
