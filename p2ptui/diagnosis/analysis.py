@@ -81,7 +81,7 @@ def _cliques(facts: Facts) -> Cliques:
 
 
 def _with_expectation(facts: Facts, result: Result) -> Result:
-    expected = facts.expect(result.src, result.dst, bool(result.direct)) if result.mode == "alone" else None
+    expected = facts.expect(result.src, result.dst, result.direct is not False) if result.mode == "alone" else None
     if expected is None:
         return result
     low, high = round(expected.low_gbps, 2), round(expected.high_gbps, 2)

@@ -10,6 +10,7 @@ _DOES_PCIE_P2P = re.compile(
     r"GTX ?10[6-8]0|Quadro|Tesla|RTX ?A\d{4}|RTX \d{4}\w? Ada|RTX PRO"
     r"|\b(A(10|30|40|[18]00)|H([128]00|20)|L(4|20|40S?))\b"
 )
+_PCIE_ONLY = re.compile(r"GeForce RTX [45]0|RTX PRO|RTX \d{4} Ada|\bL(4|20|40S?)\b")
 _TWO_ON_A_BOARD = re.compile(r"\b(K80|K10|M60|M10|A16|GTX 690|TITAN Z)\b")
 _MODULE = re.compile(r"SXM|H[12]00 \d+GB HBM|^NVIDIA (H200|H20|B[23]00)$")
 _NATIVE_WIDTHS = ((re.compile(r"GT 1030"), 4), (re.compile(r"RTX ?([345]050|[45]060|2000 Ada|A400\b|A1000)|\bA2\b"), 8))
@@ -25,6 +26,11 @@ def needs_bridge(gpu: Gpu) -> bool:
 
 def does_pcie_p2p(gpu: Gpu) -> bool:
     return bool(_DOES_PCIE_P2P.search(gpu.name or "")) and not lacks_pcie_p2p(gpu)
+
+
+def lacks_nvlink(gpu: Gpu) -> bool:
+    """Such a card has at most a Gen5 x16 link."""
+    return bool(_PCIE_ONLY.search(gpu.name or ""))
 
 
 def has_onboard_switch(gpu: Gpu) -> bool:

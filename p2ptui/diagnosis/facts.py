@@ -78,13 +78,20 @@ class Facts:
         return [
             pair
             for pair in self.pairs
-            if not (pair.nvlinks or (pair.nvlinks is None and self.has_nvswitch))
+            if not (pair.nvlinks or (pair.nvlinks is None and self._is_on_nvlink_board(pair)))
             and (pair.permitted or (pair.permitted is None and not self.is_geforce(pair)))
         ]
 
     @cached_property
     def failed_pairs(self) -> set[tuple[int, ...]]:
         return {result.gpus for result in self.outcomes.p2p_failures}
+
+    @cached_property
+    def gpus_with_peers(self) -> set[int]:
+        return {gpu for pair in self.pairs if pair.nvlinks or pair.permitted for gpu in (pair.a, pair.b)}
+
+    def _is_on_nvlink_board(self, pair: Pair) -> bool:
+        return self.has_nvswitch or all(map(cards.is_module, self.cards_of(pair)))
 
     def full_width(self, hop: Hop) -> int:
         """The lanes that the device below a link supports; 0 if that is unknown."""

@@ -43,7 +43,7 @@ class Outcomes:
         figures = [
             result
             for result in self.between(src, dst)
-            if (result.src, result.mode, bool(result.direct)) == (src, "alone", direct)
+            if (result.src, result.mode, result.direct is not False) == (src, "alone", direct)
             and result.gbps is not None
             and result.verdict in ("pass", "unchecked")
         ]
@@ -64,7 +64,7 @@ class Outcomes:
         passes = [result for result in results if result.verdict == "pass"]
         if a == b:
             return "verified" if passes else "skipped" if "skipped" in verdicts else "untested"
-        proven = {(r.src, r.dst, r.route) for r in passes if r.direct and r.mode == "alone"}
+        proven = {(r.src, r.dst, r.route) for r in passes if r.direct and r.mode == "alone" and r.tool == OWN_TOOL}
         if proven >= _required(a, b) and not self.faulty_gpus.intersection((a, b)):
             return "verified"
         if any(result.direct for result in passes):

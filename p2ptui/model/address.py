@@ -1,6 +1,7 @@
 """PCI addresses, kept as strings in sysfs's spelling: 0000:3b:00.0."""
 
 import re
+from collections.abc import Iterable
 
 ADDRESS_PATTERN = r"(?:[0-9a-fA-F]{4,8}:)?[0-9a-fA-F]{2}:[0-9a-fA-F]{2}\.[0-7]"
 _ADDRESS = re.compile(r"(?:([0-9a-f]{4,8}):)?([0-9a-f]{2}):([0-9a-f]{2})(?:\.([0-7]))?", re.IGNORECASE)
@@ -30,3 +31,16 @@ def bus_of(address: str) -> str:
 
 def short_address(address: str) -> str:
     return address.removeprefix("0000:")
+
+
+def place_in(folders: Iterable[str]) -> tuple[str | None, list[str]]:
+    """The root bus, and the bridges from the top down, in the folders of a sysfs path."""
+    root_bus = None
+    bridges: list[str] = []
+    for folder in folders:
+        # Intel VMD hangs a second root bus below a device; the tree starts again there.
+        if match := re.fullmatch(r"pci([0-9a-f]{4,8}:[0-9a-f]{2})", folder):
+            root_bus, bridges = match[1], []
+        elif "." in folder and (address := parse_address(folder)):
+            bridges.append(address)
+    return root_bus, bridges

@@ -11,7 +11,7 @@ PathClass: TypeAlias = Literal["PIX", "PXB", "PHB", "NODE", "SYS"]
 P2pStatus: TypeAlias = Literal["OK", "CNS", "GNS", "TNS", "DR", "NS"]
 Virtualization: TypeAlias = Literal["none", "passthrough", "vgpu", "host"]
 Fabric: TypeAlias = Literal["none", "ready", "not-ready"]
-ClueKind: TypeAlias = Literal["xid", "iommu-fault", "aer", "cuda-error", "gpu-lost", "acs", "link", "guest"]
+ClueKind: TypeAlias = Literal["xid", "iommu-fault", "aer", "cuda-error", "gpu-lost", "acs", "link", "guest", "mismatch"]
 
 XID_FELL_OFF_BUS = 79
 PATH_CLASSES: tuple[PathClass, ...] = ("PIX", "PXB", "PHB", "NODE", "SYS")

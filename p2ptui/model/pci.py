@@ -1,8 +1,10 @@
 """PCI functions and their links."""
 
+from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
-from p2ptui.model.base import Count, Figure, Generation, Record, Width
+from p2ptui.model.base import MAX_DEPTH, Count, Figure, Generation, Record, Width
+from p2ptui.model.errors import InputError
 
 NVIDIA_VENDOR_ID = 0x10DE
 ACS_REDIRECT_BITS = 0x2C  # ReqRedir, CmpltRedir and EgressCtrl, as the kernel's own P2P code counts them
@@ -80,3 +82,12 @@ def kind_of(class_code: int, vendor_id: int | None) -> DeviceKind:
     if vendor_id == NVIDIA_VENDOR_ID and class_code == 0x0680:
         return "nvswitch"
     return "other"
+
+
+def check_depth(devices: Sequence[Device]) -> None:
+    parents = {device.bus_id: device.parent for device in devices}
+    level = set(parents)
+    for _ in range(MAX_DEPTH):
+        level = {parent for bus_id in level if (parent := parents.get(bus_id))}
+    if level:
+        raise InputError(f"the PCI tree loops, or is more than {MAX_DEPTH} levels deep")

@@ -6,7 +6,7 @@ from p2ptui.model.base import Count, Record, Timestamp
 from p2ptui.model.errors import InputError
 from p2ptui.model.findings import Finding
 from p2ptui.model.machine import Machine
-from p2ptui.model.pci import LinkLoad
+from p2ptui.model.pci import LinkLoad, check_depth
 from p2ptui.model.results import Result
 from p2ptui.model.samples import Event
 
@@ -62,6 +62,7 @@ def decode_snapshot(text: str) -> Snapshot:
     except (msgspec.DecodeError, RecursionError) as error:
         raise InputError(f"the snapshot is damaged: {error}") from error
     _check_references(snapshot)
+    check_depth(snapshot.devices)
     return snapshot
 
 

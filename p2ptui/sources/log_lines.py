@@ -9,16 +9,22 @@ from p2ptui.model.machine import Clue, ClueKind
 _LONGEST_LINE = 1000
 _ADDRESS = rf"(?P<address>{ADDRESS_PATTERN})"
 _SLOT = r"(?P<address>[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}(?:\.\d)?)"
-_WORTH_A_LOOK = re.compile(
-    r"Xid|IO_PAGE_FAULT|DMAR|Bus Error|fallen off|device handle|smmu|mapping|802|not yet init|[Ff]ailure|[Ee]rror|Lost"
+TELLTALES = (
+    *("Xid", "IO_PAGE_FAULT", "DMAR", "Bus Error", "fallen off", "device handle", "mapping ", "not yet init"),
+    *("cudaError", "ERROR_", "ailure", "rror 205", "rror 711", "rror 802", "rror: ", "code="),
 )
 _PATTERNS: tuple[tuple[ClueKind, int | None, re.Pattern[str]], ...] = tuple(
     (kind, code, re.compile(pattern))
     for kind, code, pattern in list[tuple[ClueKind, int | None, str]](
         [
             ("xid", None, rf"Xid \((?:PCI:)?{_SLOT}[^)]*\): (?P<code>\d{{1,3}}),"),
-            ("gpu-lost", None, rf"NVRM: .*?{_SLOT}.*fallen off the bus"),
-            ("gpu-lost", None, rf"Unable to determine the device handle for GPU ?(?:\d+: )?{_SLOT}(?!.*Permission)"),
+            ("gpu-lost", None, rf"NVRM: .{{0,40}}?{_SLOT}.{{0,80}}fallen off the bus"),
+            (
+                "gpu-lost",
+                None,
+                rf"Unable to determine the device handle for GPU ?(?:\d+: )?{_SLOT}: (?:Unknown Error|GPU is lost)",
+            ),
+            ("gpu-lost", None, r"GPU has fallen off the bus"),
             ("iommu-fault", None, rf"IO_PAGE_FAULT device={_ADDRESS}"),
             ("iommu-fault", None, rf"(?:nvidia )?{_ADDRESS}: AMD-Vi: Event logged \[IO_PAGE_FAULT"),
             ("iommu-fault", None, rf"DMAR: ?\[DMA (?:Read|Write)[^\]]*\] Request device \[{_ADDRESS}\]"),
@@ -36,12 +42,13 @@ def clues_in(lines: Iterable[str]) -> tuple[Clue, ...]:
     """The first line of each kind, device and code."""
     found: dict[tuple[object, ...], Clue] = {}
     for line in lines:
-        if _WORTH_A_LOOK.search(line) and (clue := _clue(line[:_LONGEST_LINE])):
+        if any(word in line for word in TELLTALES) and (clue := clue_in(line)):
             found.setdefault((clue.kind, clue.bus_id, clue.code), clue)
     return tuple(found.values())
 
 
-def _clue(line: str) -> Clue | None:
+def clue_in(line: str) -> Clue | None:
+    line = line[:_LONGEST_LINE]
     for kind, code, pattern in _PATTERNS:
         if match := pattern.search(line):
             fields = match.groupdict()

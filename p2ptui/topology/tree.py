@@ -125,14 +125,13 @@ class Tree:
             return None
         if self.shares_switch(a, b):
             return "PIX" if len(self.hops_between(a, b)) == 2 else "PXB"
-        if not (one.root_bus and other.root_bus):
-            return None
-        if one.root_bus == other.root_bus:
+        placed = bool(one.root_bus and other.root_bus)
+        if placed and one.root_bus == other.root_bus:
             return "PHB"
         nodes = self.gpus[a].numa_node, self.gpus[b].numa_node
         if None in nodes:
             return "SYS" if self.crosses_sockets(a, b) else None
-        return "NODE" if nodes[0] == nodes[1] else "SYS"
+        return "SYS" if nodes[0] != nodes[1] else "NODE" if placed else None
 
     def crosses_sockets(self, a: int, b: int) -> bool | None:
         if self._sockets == 1:

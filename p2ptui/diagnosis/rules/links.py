@@ -209,7 +209,8 @@ def nvlink_down(facts: Facts) -> Finding | None:
         # MIG and passthrough turn NVLinks off on purpose; an unbridged card has nothing to connect them to.
         if not down or gpu.mig or gpu.state == "lost" or (not active and (facts.is_guest or not cards.is_module(gpu))):
             continue
-        most = max(_active_nvlinks(other) for other in facts.gpus.values() if other.name == gpu.name)
+        alike = (o for o in facts.gpus.values() if o.name == gpu.name and len(o.nvlinks or ()) == active + len(down))
+        most = max(map(_active_nvlinks, alike))
         text = f"GPU{gpu.index}: {active} NVLinks are up; down: {listed(down)}"
         if active < most and not facts.is_guest:
             certain.append((gpu.index, f"{text}. Another GPU of this model has {most} up."))

@@ -33,7 +33,10 @@ def normal_reason(facts: Facts, pair: Pair) -> str | None:
     if one.name and other.name and one.compute_capability != other.compute_capability:
         return "normal between unlike GPUs"
     if refusal(pair) == "TNS" or (refusal(pair) is None and facts.may_cross_sockets(pair)):
-        return "normal across the sockets or root buses of this platform"
+        return "normal between this platform's root complexes"
+    in_groups = {pair.a, pair.b} <= facts.gpus_with_peers
+    if refusal(pair) is None and in_groups and pair.path in (None, "SYS"):
+        return "usual between groups of GPUs on different sockets"
     return None
 
 
@@ -130,8 +133,7 @@ def geforce_no_p2p(facts: Facts) -> Finding | None:
 
 
 def nvlink_bridge_needed(facts: Facts) -> Finding | None:
-    connected = {gpu for pair in facts.pairs if pair.nvlinks or pair.permitted for gpu in (pair.a, pair.b)}
-    gpus = [gpu for gpu in facts.gpus.values() if cards.needs_bridge(gpu) and gpu.index not in connected]
+    gpus = [gpu for gpu in facts.gpus.values() if cards.needs_bridge(gpu) and gpu.index not in facts.gpus_with_peers]
     indices = {gpu.index for gpu in gpus}
     pairs = [pair for pair in facts.pairs if {pair.a, pair.b} <= indices]
     if not pairs:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from p2ptui.diagnosis import cards
 from p2ptui.diagnosis.facts import Facts
 from p2ptui.diagnosis.wording import (
     CORRUPTION_WORDS,
@@ -23,6 +24,7 @@ from p2ptui.model.findings import Finding, Remedy
 from p2ptui.model.machine import Pair
 from p2ptui.model.results import COPY_ROUTES, Result, Verdict
 from p2ptui.model.words import direction, gpu_names, pair_names, rate_text
+from p2ptui.topology.rates import line_gbps
 
 _SHARE_OF_STAGED = 0.8
 _SHARE_OF_CEILING = 0.6
@@ -68,7 +70,17 @@ def _p2p_failure(facts: Facts, id: str, verdict: Verdict, symptom: str) -> Findi
 
 
 def p2p_corrupt(facts: Facts) -> Finding | None:
-    return _p2p_failure(facts, "p2p-corrupt", "corrupt", "deliver wrong data")
+    found = _p2p_failure(facts, "p2p-corrupt", "corrupt", "deliver wrong data")
+    if found or not (clues := facts.clues("mismatch")):
+        return found
+    return finding(
+        "p2p-corrupt",
+        "error",
+        "A copy delivered wrong data, and the tool that saw it did not say where",
+        confirmed=False,
+        evidence=some(clue.text for clue in clues),
+        remedies=[stop_gap(facts), verify(facts.pairs)],
+    )
 
 
 def p2p_hang(facts: Facts) -> Finding | None:
@@ -134,10 +146,10 @@ def _peer_figures(facts: Facts) -> list[tuple[Result, float]]:
 def slowness(facts: Facts, result: Result) -> str | None:
     """Why a result counts as slow, if it does."""
     gbps = result.gbps
-    if not (gbps and result.direct and result.is_p2p and result.mode == "alone" and result.route in COPY_ROUTES):
+    if not (gbps and result.is_p2p and result.mode == "alone" and result.route in COPY_ROUTES):
         return None
     # On a slow link a smaller copy is large enough: one that lasts a millisecond hides all fixed costs.
-    if result.failed or (result.size_bytes or _LARGE_BYTES) < min(_LARGE_BYTES, gbps * 1e6):
+    if result.gpus in facts.failed_pairs or (result.size_bytes or _LARGE_BYTES) < min(_LARGE_BYTES, gbps * 1e6):
         return None
     figure = f"{direction(result.src, result.dst)}: {rate_text(gbps)} GB/s direct"
     staged = facts.outcomes.figure(result.src, result.dst, direct=False)
@@ -173,24 +185,32 @@ def p2p_slow(facts: Facts) -> Finding | None:
     )
 
 
+def _wire_limit(facts: Facts, result: Result) -> tuple[float, str, bool] | None:
+    """The line rate, what sets it, and whether that was read or only follows from the model."""
+    pair = facts.pair(*result.gpus)
+    pcie_only = any(map(cards.lacks_nvlink, facts.cards_of(pair)))
+    if (pair.nvlinks is not None or pcie_only) and (expected := facts.expect(result.src, result.dst)):
+        return expected.line_gbps, expected.limit, True
+    return (line_gbps(5, 16), "this model's link", False) if pcie_only else None
+
+
 def p2p_implausible(facts: Facts) -> Finding | None:
     too_fast = [
-        (result, f"{outcome_text(result)}, but {expected.limit} carries at most {rate_text(expected.line_gbps)}")
+        (result, limit)
         for result, gbps in _peer_figures(facts)
-        if facts.pair(*result.gpus).nvlinks is not None
-        and (expected := facts.expect(result.src, result.dst))
-        and gbps > _TIMER_SLACK * expected.line_gbps
+        if (limit := _wire_limit(facts, result)) and gbps > _TIMER_SLACK * limit[0]
     ]
     if not too_fast:
         return None
     pairs = _pairs(facts, [result for result, _ in too_fast])
+    texts = (f"{outcome_text(r)}; {wire} carries at most {rate_text(gbps)}" for r, (gbps, wire, _) in too_fast)
     return finding(
         "p2p-implausible",
-        "warning",
+        "warning" if any(was_read for _, (_, _, was_read) in too_fast) else "info",
         f"A figure for {pair_names(ends_of(pairs))} is faster than the wire",
         confirmed=False,
         pairs=pairs,
-        evidence=[*some(text for _, text in too_fast), "Writes may be dropped, or the link is not what it reports."],
+        evidence=[*some(texts), "Writes may be dropped, or the link is not what it reports."],
         remedies=[verify(pairs)],
     )
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from p2ptui.model.address import address_order, parse_address
+from p2ptui.model.address import address_order, place_in
 from p2ptui.model.pci import Device, Link, generation_of, kind_of, valid_width
 from p2ptui.model.words import parse_ranges
 from p2ptui.sources import config_space
@@ -64,8 +64,8 @@ class Sysfs:
         wanted: set[str] = set()
         for entry in self._devices.glob("*:*"):
             kind = kind_of((_integer(entry / "class") or 0) >> 8, _integer(entry / "vendor"))
-            is_virtual_nic = kind == "nic" and (entry / "physfn").exists()
-            if entry.name in gpu_bus_ids or (kind in ("gpu", "nvswitch", "nic") and not is_virtual_nic):
+            is_wanted = kind in ("gpu", "nvswitch", "nic") and not (entry / "physfn").exists()  # no virtual functions
+            if entry.name in gpu_bus_ids or is_wanted:
                 wanted.update([entry.name], self._place(entry.name)[1])
         devices = [self._read_device(bus_id) for bus_id in sorted(wanted, key=address_order)]
         ids = {(device.vendor_id or 0, device.device_id or 0) for device in devices}
@@ -82,16 +82,7 @@ class Sysfs:
         return sum(map(int, totals)) if totals else None
 
     def _place(self, bus_id: str) -> tuple[str | None, list[str]]:
-        """The root bus and the bridges above a device, from the top down."""
-        root_bus = None
-        bridges: list[str] = []
-        for part in (self._devices / bus_id).resolve().parts[:-1]:
-            # Intel VMD hangs a second root bus below a device; the tree starts again there.
-            if match := re.fullmatch(r"pci([0-9a-f]{4,}:[0-9a-f]{2})", part):
-                root_bus, bridges = match[1], []
-            elif "." in part and parse_address(part):
-                bridges.append(part)
-        return root_bus, bridges
+        return place_in((self._devices / bus_id).resolve().parts[:-1])
 
     def _read_device(self, bus_id: str) -> Device:
         folder = self._devices / bus_id

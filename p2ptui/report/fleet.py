@@ -1,0 +1,176 @@
+"""Many nodes: which are alike, and which differ from the rest. It takes time linear in their number."""
+
+import re
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from p2ptui.diagnosis.facts import Facts
+from p2ptui.diagnosis.outcomes import FAILED_STATES
+from p2ptui.model.base import HOST, Record
+from p2ptui.model.words import counted, direction, listed, rate_text
+from p2ptui.report import traits
+from p2ptui.report.lines import Line, Span, line, wrapped
+from p2ptui.report.summary import has_failed
+
+Status: TypeAlias = Literal["failed", "unreachable", "warning", "incomplete", "healthy"]
+_ORDER: tuple[Status, ...] = ("failed", "unreachable", "warning", "incomplete", "healthy")
+_MARKS = dict(
+    zip(
+        _ORDER,
+        (Span("✗ ", "bad"), Span("? ", "bad"), Span("! ", "warn"), Span("- ", "warn"), Span("✓ ", "good")),
+        strict=True,
+    )
+)
+_SLOW_SHARE = 0.8
+_MOST_DIFFERENCES = 8
+
+
+@dataclass
+class Node:
+    """Only what the comparison needs, so that thousands fit in memory."""
+
+    name: str
+    status: Status
+    problems: tuple[str, ...]
+    source: str | None = None
+    tested: bool = False
+    traits: dict[str, str | None] = field(default_factory=dict)
+    rates_gbps: dict[str, float] = field(default_factory=dict)
+
+
+class Group(Record, frozen=True):
+    nodeset: str
+    nodes: tuple[str, ...]
+    status: Status
+    outlier: bool
+    tested: bool
+    problems: tuple[str, ...]
+    differences: tuple[str, ...]
+
+
+class Fleet(Record, frozen=True):
+    summary: str
+    simulated: bool
+    groups: tuple[Group, ...]
+
+
+def node_of(name: str, facts: Facts, undone: bool = False) -> Node:
+    snapshot, names = facts.snapshot, traits.own_names(facts)
+    grave = tuple(f"{finding.id}: {finding.title}" for finding in snapshot.findings if finding.severity != "info")
+    found = traits.settings(facts) | traits.links(facts, names) | traits.pairs(facts, names)
+    # Whether a pair was tested is no property of the node; that it failed is.
+    own = {
+        subject if section in ("Settings", "Links") else f"{subject} {section.lower()[:-1]}": value
+        for (section, subject), value in found.items()
+        if section != "Verdicts" or value in FAILED_STATES
+    }
+    rates = {
+        f"{direction(r.src, r.dst)} by {r.route}": r.gbps
+        for r in snapshot.results
+        if r.gbps
+        and r.verdict == "pass"
+        and r.mode == "alone"
+        and r.route != "local"
+        and (r.route == "copy-push" or HOST in (r.src, r.dst) or r.route == "staged")
+    }
+    status: Status = (
+        "failed"
+        if has_failed(snapshot, strict=False)
+        else "warning"
+        if grave
+        else "incomplete"
+        if undone
+        else "healthy"
+    )
+    problems = (*grave, f"not everything was tested: {snapshot.coverage}") if undone else grave
+    return Node(name, status, problems, snapshot.source, bool(rates), own, rates)
+
+
+def compare(nodes: Sequence[Node]) -> Fleet:
+    answered = [node for node in nodes if node.status != "unreachable"]
+    values: dict[str, Counter[str | None]] = defaultdict(Counter)
+    rates: dict[tuple[str | None, str], list[float]] = defaultdict(list)
+    # Where two values are equally common, the healthier node's counts as usual.
+    for node in sorted(answered, key=lambda node: -_ORDER.index(node.status)):
+        for trait, value in node.traits.items():
+            values[trait][value] += 1
+        for flow, gbps in node.rates_gbps.items():
+            rates[node.traits["model"], flow].append(gbps)
+    usual = {trait: seen.most_common(1)[0][0] for trait, seen in values.items() if 2 * seen.total() > len(answered)}
+    medians = {key: statistics.median_high(seen) for key, seen in rates.items()}
+    groups: dict[tuple[Status, bool, tuple[str, ...], tuple[str, ...]], list[str]] = defaultdict(list)
+    for node in nodes:
+        groups[node.status, node.tested, node.problems, _differences(node, usual, medians)].append(node.name)
+    largest = max(
+        groups, key=lambda key: (not key[3] and key[0] != "unreachable", len(groups[key]), _ORDER.index(key[0]))
+    )
+    found = [
+        Group(
+            fold(names), tuple(names), key[0], bool(key[3]) or key[0] == "unreachable" or key[2] != largest[2], *key[1:]
+        )
+        for key, names in groups.items()
+    ]
+    found.sort(key=lambda group: (not group.outlier, _ORDER.index(group.status), len(group.nodes)))
+    counts = Counter(node.status for node in nodes)
+    tally = ", ".join(f"{counts[status]} {status}" for status in _ORDER if counts[status])
+    outliers = counted(sum(len(group.nodes) for group in found if group.outlier), "outlier")
+    return Fleet(
+        f"{counted(len(nodes), 'node')}: {tally}; {outliers}", any(n.source == "simulated" for n in nodes), tuple(found)
+    )
+
+
+def _differences(
+    node: Node, usual: dict[str, str | None], medians: dict[tuple[str | None, str], float]
+) -> tuple[str, ...]:
+    found = [
+        f"{trait}: {value or 'unknown'}, where most have {usual[trait] or 'unknown'}"
+        for trait, value in node.traits.items()
+        if trait in usual and value != usual[trait]
+    ]
+    typical = {flow: medians[node.traits["model"], flow] for flow in node.rates_gbps}
+    return (
+        *found,
+        *(
+            f"{flow}: {rate_text(gbps)} GB/s, where most have {rate_text(typical[flow])}"
+            for flow, gbps in node.rates_gbps.items()
+            if gbps < _SLOW_SHARE * typical[flow]
+        ),
+    )
+
+
+def fold(names: Iterable[str]) -> str:
+    """gpu01, gpu02 and gpu04 as gpu[01-02,04]. ClusterShell is optional, and would parse names as patterns."""
+    families: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for name in sorted(names, key=lambda name: (len(name), name)):
+        match = re.fullmatch(r"(.*?)(\d{1,9})(\D*)", name[:255])
+        families[(match[1], match[3]) if match else (name, "")] += [match[2]] if match else []
+    parts = []
+    for (prefix, suffix), numbers in sorted(families.items()):
+        runs: list[list[str]] = []
+        for number in numbers:
+            if runs and number == str(int(runs[-1][-1]) + 1).zfill(len(runs[-1][-1])):
+                runs[-1][1:] = [number]
+            else:
+                runs.append([number])
+        listing = ",".join("-".join(run) for run in runs)
+        parts.append(f"{prefix}[{listing}]{suffix}" if len(numbers) > 1 else f"{prefix}{listing}{suffix}")
+    return ",".join(parts)
+
+
+def fleet_lines(fleet: Fleet, width: int) -> list[Line]:
+    lines = [line(Span("SIMULATED  " if fleet.simulated else "", "warn"), Span(fleet.summary, "title"))]
+    for group in fleet.groups:
+        remarks = [
+            "differs" if group.differences else "",
+            "no data checked" if group.status == "healthy" and not group.tested else "",
+        ]
+        remark = f" ({listed([text for text in remarks if text])})" if any(remarks) else ""
+        lines += [(), line(_MARKS[group.status], Span(f"{group.nodeset}: {group.status}", "title"), remark)]
+        hidden = len(group.differences) - _MOST_DIFFERENCES
+        more = [f"and {hidden} more; --json lists them all"] if hidden > 0 else []
+        for text in (*group.problems, *group.differences[:_MOST_DIFFERENCES], *more):
+            lines += wrapped(text, width, "", Span("  · ", "dim"))
+    return lines

@@ -1,0 +1,105 @@
+"""hwloc's XML, versions 1 to 3."""
+
+import re
+from collections.abc import Iterator
+from xml.etree.ElementTree import Element
+
+from p2ptui.model.address import bus_of, parse_address
+from p2ptui.model.machine import NvLink
+from p2ptui.model.pci import kind_of
+from p2ptui.model.words import ranges
+from p2ptui.sources.saved.document import Document
+from p2ptui.sources.saved.evidence import Evidence
+from p2ptui.sources.saved.xml_parts import integer, mask_bits, xml_roots
+
+_PCI_TYPE = re.compile(r"([0-9a-f]{4}) \[([0-9a-f]{4}):([0-9a-f]{4})\]")
+_MOST_NVLINKS = 36
+
+
+def read(document: Document, evidence: Evidence) -> None:
+    for root, is_whole in xml_roots(document, "topology", "hwloc XML"):
+        _Topology(root, evidence).read(is_whole)
+
+
+def _info(element: Element, name: str) -> str | None:
+    return next((info.get("value") for info in element.iterfind("info") if info.get("name") == name), None)
+
+
+class _Topology:
+    def __init__(self, root: Element, evidence: Evidence) -> None:
+        self._root, self._evidence = root, evidence
+        self._packages = list(self._cpusets("Package", "Socket"))
+        self._nodes = list(self._cpusets("NUMANode"))
+        self._places: dict[str, tuple[int | None, int | None, str | None]] = {}
+        self._owners: dict[str, str] = {}  # the PCI address behind each of hwloc's own ids
+
+    def _cpusets(self, *types: str) -> Iterator[tuple[int | None, frozenset[int]]]:
+        found = [element for element in self._root.iter("object") if element.get("type") in types]
+        return ((integer(element.get("os_index")), mask_bits(element.get("cpuset"))) for element in found[:256])
+
+    def read(self, is_whole: bool) -> None:
+        self._evidence.host.state(sockets=len(self._packages) if is_whole and self._packages else None)
+        self._walk(self._root, "", None, None)
+        for matrix in self._root.iterfind("distances2hetero"):
+            if matrix.get("name") == "NVLinkBandwidth":
+                self._read_nvlinks(matrix)
+
+    def _walk(self, element: Element, cpuset: str, above: str | None, gpu: str | None) -> None:
+        host = self._evidence.host
+        host.hint(
+            cpu_model=_info(element, "CPUModel"),
+            cpu_vendor=_info(element, "CPUVendor"),
+            name=_info(element, "HostName"),
+        )
+        for child in element.iterfind("object"):
+            bus_id = parse_address(child.get("pci_busid", ""))
+            if bus_id:
+                self._read_device(child, bus_id, above, cpuset)
+            elif gpu:
+                card = self._evidence.gpu(gpu)
+                card.state(
+                    name=_info(child, "GPUModel"), uuid=_info(child, "NVIDIAUUID"), serial=_info(child, "NVIDIASerial")
+                )
+            if owner := bus_id or gpu:
+                self._owners[child.get("gp_index", "")] = owner
+            is_gpu = bus_id and self._evidence.device(bus_id).get("kind") == "gpu"
+            self._walk(child, child.get("cpuset", cpuset), bus_id, bus_id if is_gpu else None)
+
+    def _read_device(self, element: Element, bus_id: str, above: str | None, cpuset: str) -> None:
+        sheet = self._evidence.device(bus_id)
+        if ids := _PCI_TYPE.match(element.get("pci_type", "")):
+            class_code, vendor_id, device_id = (int(part, 16) for part in ids.groups())
+            sheet.state(kind=kind_of(class_code, vendor_id), vendor_id=vendor_id, device_id=device_id)
+        if cpuset not in self._places:
+            cpus = mask_bits(cpuset)
+            socket, node = (
+                next((i for i, own in sets if cpus and cpus <= own), None) for sets in (self._packages, self._nodes)
+            )
+            self._places[cpuset] = socket, node, ranges(cpus) or None
+        socket, node, cpu_list = self._places[cpuset]
+        sheet.state(
+            parent=above, root_bus=None if above else bus_of(bus_id), socket=socket, numa_node=node, cpus=cpu_list
+        )
+        sheet.hint(title=_info(element, "PCIDevice"))
+
+    def _read_nvlinks(self, matrix: Element) -> None:
+        names, values = (
+            " ".join(part.text or "" for part in matrix.iterfind(tag)).split() for tag in ("indexes", "u64values")
+        )
+        if len(values) != len(names) ** 2:
+            return
+        for row, name in enumerate(names):
+            gpu = self._owners.get(name.partition(":")[2])
+            if not gpu or not name.startswith("OSDev"):
+                continue
+            model = self._evidence.gpu(gpu).get("name") or ""
+            # hwloc gives sums of nominal rates, in MB/s.
+            each_mbps = 20_000 if "P100" in model else 50_000 if re.search(r"B[123]00", model) else 25_000
+            links: list[NvLink] = []
+            for column, other in enumerate(names):
+                count = (integer(values[row * len(names) + column]) or 0) // each_mbps if column != row else 0
+                peer = self._owners.get(other.partition(":")[2])
+                for _ in range(min(count, _MOST_NVLINKS - len(links))):
+                    is_switch = other.startswith("PCIDev")
+                    links.append(NvLink(len(links), True, "switch" if is_switch else "gpu" if peer else "cpu", peer))
+            self._evidence.gpu(gpu).hint(nvlinks_wired=tuple(links))

@@ -1,0 +1,187 @@
+"""From everything that the readers found to one machine. Nothing is made up to fill a gap."""
+
+import re
+from collections.abc import Iterator
+from itertools import combinations
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
+from p2ptui.model.address import address_order, bus_of
+from p2ptui.model.base import HOST, Endpoint, Record
+from p2ptui.model.machine import XID_FELL_OFF_BUS, Gpu, Host, NvLink, Pair, is_permitted
+from p2ptui.model.pci import Device, Link, check_depth
+from p2ptui.model.results import Result
+from p2ptui.model.snapshot import Snapshot
+from p2ptui.model.words import parse_ranges
+from p2ptui.sources.log_lines import parse_registry
+from p2ptui.sources.saved.evidence import End, Evidence, Sheet
+from p2ptui.sources.saved.numbering import Numbering
+
+Filled = TypeVar("Filled", bound=Record)
+_MOST_DISAGREEMENTS = 6
+
+
+def merge(evidence: Evidence) -> Snapshot:
+    numbering = Numbering(evidence)
+    devices = _devices(evidence)
+    gpus = tuple(_gpu(index, sheet, evidence, devices) for index, sheet in sorted(numbering.sheets.items()))
+    if len(evidence.bar1_in_order) == len(gpus) > 0:
+        gpus = tuple(
+            replace(g, bar1_bytes=g.bar1_bytes or size) for g, size in zip(gpus, evidence.bar1_in_order, strict=True)
+        )
+    directions: dict[tuple[int, int], Sheet] = {}
+    for (src, dst), sheet in evidence.directions.items():
+        if src in numbering.index_of and dst in numbering.index_of:
+            directions.setdefault((numbering.index_of[src], numbering.index_of[dst]), Sheet()).absorb(sheet)
+    wired = {index: sheet.get("nvlinks_wired") for index, sheet in numbering.sheets.items()}
+    pairs = tuple(_pair(a, b, directions, wired) for a, b in combinations(gpus, 2))
+    sheets = {
+        "the host": evidence.host,
+        **{f"GPU{index}": sheet for index, sheet in numbering.sheets.items()},
+        **{f"GPU{src} → GPU{dst}": sheet for (src, dst), sheet in directions.items()},
+        **{bus_id: evidence.devices[bus_id] for bus_id in devices},
+    }
+    return Snapshot(
+        source="saved",
+        host=_host(evidence),
+        gpus=gpus,
+        pairs=pairs,
+        devices=tuple(devices.values()),
+        clues=tuple(evidence.clues),
+        notes=(*_disagreements(sheets), *evidence.notes),
+        results=tuple(dict.fromkeys(_results(evidence, numbering))),
+    )
+
+
+def _filled(kind: type[Filled], sheet: Sheet, /, **fields: Any) -> Filled:
+    """A record from the sheet's values of the same names."""
+    return kind(**{name: value for name, value in sheet.values.items() if name in kind.__struct_fields__} | fields)
+
+
+def _host(evidence: Evidence) -> Host:
+    sheet = evidence.host
+    cmdline = sheet.get("cmdline")
+    registry = sheet.get("registry") or parse_registry(cmdline or "") or sheet.get("registry")
+    return _filled(Host, sheet, os="linux" if cmdline or sheet.get("kernel") else sheet.get("os"), registry=registry)
+
+
+def _devices(evidence: Evidence) -> dict[str, Device]:
+    sheets = evidence.devices
+    # A bridge that leads to a lower bus than its own is not configured.
+    bridge_to = {bus: bus_id for bus_id, s in sheets.items() if (bus := s.get("secondary")) and bus > bus_of(bus_id)}
+    devices = {}
+    for bus_id in sorted(sheets, key=address_order):
+        sheet = sheets[bus_id]
+        link = _filled(Link, sheet)
+        if sheet.get("kind") in (None, "other") and (sheet.get("listed") or not (link.width or sheet.get("acs"))):
+            continue
+        parent = sheet.get("parent") or bridge_to.get(bus_of(bus_id))
+        on_root_bus = sheet.get("port_type") == "root" or (sheet.get("listed") and bus_of(bus_id).endswith(":00"))
+        root_bus = None if parent else sheet.get("root_bus") or (bus_of(bus_id) if on_root_bus else None)
+        is_placed = parent or root_bus
+        if allowed := sheet.get("allowed_generation"):
+            link = replace(link, max_generation=max(allowed, link.max_generation or 0), limit_generation=allowed)
+        port, width, full_width = sheet.get("boot_limit") or (None, None, None)
+        if port and not link.width and parent in (None, port):
+            link = replace(link, width=width, max_width=full_width)
+        kind = sheet.get("kind") or "other"
+        devices[bus_id] = _filled(
+            Device,
+            sheet,
+            bus_id=bus_id,
+            kind="other" if kind == "gpu" and bus_id not in evidence.gpus else kind,
+            name=_title(sheet),
+            parent=parent if is_placed else sheet.get("collapsed_parent"),
+            root_bus=root_bus,
+            port_type=sheet.get("port_type") or ("switch" if sheet.get("collapsed") and not is_placed else None),
+            link=link,
+        )
+    check_depth(list(devices.values()))
+    return {bus_id: _inherit(device, devices, evidence) for bus_id, device in devices.items()}
+
+
+def _title(sheet: Sheet) -> str | None:
+    title: str | None = sheet.get("title")
+    return title if title and not re.search(r"Device( [0-9a-f]{4})?$|^[0-9a-f]{4}:", title) else None
+
+
+def _inherit(device: Device, devices: dict[str, Device], evidence: Evidence) -> Device:
+    """A device has the root bus and the NUMA node of the bridges above it."""
+    top, node = device, device.numa_node
+    while top.parent in devices:
+        top = devices[top.parent]
+        node = top.numa_node if node is None else node
+    node = evidence.root_bus_nodes.get(top.root_bus or "") if node is None else node
+    socket = _socket(node, evidence) if device.socket is None else device.socket
+    return replace(device, root_bus=top.root_bus, numa_node=node, socket=socket)
+
+
+def _socket(node: int | None, evidence: Evidence) -> int | None:
+    """A NUMA node tells the socket only where there is one node for each."""
+    sockets, nodes = evidence.host.get("sockets"), sorted(evidence.node_cpus)
+    if sockets == 1:
+        return 0
+    return nodes.index(node) if node in nodes and len(nodes) == sockets == evidence.host.get("numa_nodes") else None
+
+
+def _gpu(index: int, sheet: Sheet, evidence: Evidence, devices: dict[str, Device]) -> Gpu:
+    bus_id = sheet.get("bus_id")
+    device = devices.get(bus_id) or Device("")
+    listed_name = re.search(r"\[([^\]]+)\]$", device.name or "")
+    sheet.hint(name=listed_name and listed_name[1], numa_node=device.numa_node, cpus=device.cpus, socket=device.socket)
+    sheet.hint(bar1_bytes=evidence.devices[bus_id].get("bar1_bytes") if bus_id in evidence.devices else None)
+    cpus = parse_ranges(sheet.get("cpus") or "")
+    sheet.hint(numa_node=next((n for n, own in evidence.node_cpus.items() if cpus and cpus <= parse_ranges(own)), None))
+    sheet.hint(socket=_socket(sheet.get("numa_node"), evidence), cpus=evidence.node_cpus.get(sheet.get("numa_node")))
+    is_lost = any(
+        clue.bus_id == bus_id and (clue.kind == "gpu-lost" or clue.code == XID_FELL_OFF_BUS)
+        for clue in evidence.clues
+        if bus_id
+    )
+    nvlinks = sheet.get("nvlinks_up") or sheet.get("nvlinks_wired")
+    return _filled(Gpu, sheet, index=index, nvlinks=nvlinks, state="lost" if is_lost else "ok")
+
+
+def _pair(
+    a: Gpu, b: Gpu, directions: dict[tuple[int, int], Sheet], wired: dict[int, tuple[NvLink, ...] | None]
+) -> Pair:
+    sheets = [directions[ends] for ends in ((a.index, b.index), (b.index, a.index)) if ends in directions]
+
+    def said(field: str) -> list[Any]:
+        return [sheet.get(field) for sheet in sheets if sheet.get(field) is not None]
+
+    # One direction's refusal is the pair's.
+    read, write, atomics = (
+        max(said(f), key=lambda status: status != "OK", default=None) for f in ("read", "write", "atomics")
+    )
+    cuda = all(said("cuda")) if said("cuda") else None
+    nvlinks = max(said("nvlinks"), default=None)
+    links_a, links_b = wired[a.index], wired[b.index]
+    if nvlinks is None and links_a is not None and links_b is not None:
+        switched = min(sum(link.remote == "switch" for link in links) for links in (links_a, links_b))
+        nvlinks = sum(link.remote_bus_id == b.bus_id for link in links_a) or switched
+    path = next(iter(said("path")), None)
+    return Pair(a.index, b.index, path, nvlinks, is_permitted(read, write, cuda), read, write, atomics, cuda)
+
+
+def _results(evidence: Evidence, numbering: Numbering) -> Iterator[Result]:
+    def endpoint(end: End) -> Endpoint:
+        return HOST if end == HOST else numbering.index_of[end]
+
+    for src, dst, result in evidence.figures:
+        if endpoint(src) != endpoint(dst):
+            yield replace(result, src=endpoint(src), dst=endpoint(dst))
+
+
+def _disagreements(sheets: dict[str, Sheet]) -> list[str]:
+    found = [
+        f"the {field.replace('_', ' ')} of {subject} ({first} or {second})"
+        for subject, sheet in sheets.items()
+        for field, (first, second) in sheet.conflicts.items()
+    ]
+    if not found:
+        return []
+    more = f", and {len(found) - _MOST_DISAGREEMENTS} more" if len(found) > _MOST_DISAGREEMENTS else ""
+    listing = "; ".join(found[:_MOST_DISAGREEMENTS]) + more
+    return [f"The input disagrees on {listing}. It may be from different machines or times; the first reading is used."]

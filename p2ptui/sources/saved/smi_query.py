@@ -1,0 +1,128 @@
+"""nvidia-smi -q, as text, as excerpts from grep, or as XML."""
+
+import re
+
+from p2ptui.model.address import ADDRESS_PATTERN, parse_address
+from p2ptui.model.base import MIB
+from p2ptui.model.machine import Clue
+from p2ptui.model.pci import Link, valid_generation, valid_width
+from p2ptui.sources.saved.document import Document
+from p2ptui.sources.saved.evidence import Evidence
+from p2ptui.sources.saved.xml_parts import xml_roots
+
+_GPU = re.compile(rf"\s*GPU ({ADDRESS_PATTERN})\s*$")
+_LINK = "pci/pci_gpu_link_info"
+# Each field's section and key in the text, and its path in the XML.
+_FIELDS = {
+    "name": ("", "product name", "product_name"),
+    "serial": ("", "serial number", "serial"),
+    "uuid": ("", "gpu uuid", "uuid"),
+    "compute_mode": ("", "compute mode", "compute_mode"),
+    "virtualization": ("", "virtualization mode", "gpu_virtualization_mode/virtualization_mode"),
+    "mig": ("mig mode", "current", "mig_mode/current_mig"),
+    "driver_model": ("driver model", "current", "driver_model/current_dm"),
+    "generation": ("pcie generation", "current", f"{_LINK}/pcie_gen/current_link_gen"),
+    "allowed": ("pcie generation", "max", f"{_LINK}/pcie_gen/max_link_gen"),
+    "design": ("pcie generation", "device max", f"{_LINK}/pcie_gen/max_device_link_gen"),
+    "width": ("link width", "current", f"{_LINK}/link_widths/current_link_width"),
+    "max_width": ("link width", "max", f"{_LINK}/link_widths/max_link_width"),
+    "memory": ("fb memory usage", "total", "fb_memory_usage/total"),
+    "bar1": ("bar1 memory usage", "total", "bar1_memory_usage/total"),
+    "fabric_state": ("fabric", "state", "fabric/state"),
+    "fabric_status": ("fabric", "status", "fabric/status"),
+}
+_FIELD_OF = {(section, key): field for field, (section, key, _) in _FIELDS.items()}
+_VIRTUALIZATION = {"None": "none", "Pass-Through": "passthrough", "VGPU": "vgpu", "Host VGPU": "host"}
+_COMPUTE_MODES = {"Default": "default", "Exclusive_Process": "exclusive", "Prohibited": "prohibited"}
+_FABRIC = {"N/A": "none", "Not Supported": "none", "Not Started": "not-ready", "In Progress": "not-ready"}
+_MOST_STRAY_LINES = 8
+
+
+def read(document: Document, evidence: Evidence) -> None:
+    for root, _ in xml_roots(document, "nvidia_smi_log", "nvidia-smi -q -x"):
+        evidence.host.state(
+            driver_version=root.findtext("driver_version") or None, cuda_version=root.findtext("cuda_version") or None
+        )
+        evidence.host.state(gpu_count=_number(root.findtext("attached_gpus") or "", ""))
+        for gpu in root.iterfind("gpu"):
+            if bus_id := parse_address(gpu.get("id", "")):
+                _apply(
+                    bus_id,
+                    {field: (gpu.findtext(path) or "").strip() for field, (_, _, path) in _FIELDS.items()},
+                    evidence,
+                )
+    read_to = -1
+    for number, line in document.find("GPU 0", "BAR1 Memory Usage", "PCIe Generation", "Link Width", "Attached GPUs"):
+        if attached := re.fullmatch(r"\s*Attached GPUs\s*: (\d{1,3})\s*", line):
+            evidence.host.state(gpu_count=int(attached[1]))
+        header = _GPU.match(line)
+        if number > read_to and (header or line.strip() in ("BAR1 Memory Usage", "PCIe Generation", "Link Width")):
+            values, read_to = _read_block(document, number, has_header=bool(header))
+            if values:
+                document.claim("nvidia-smi -q", number, read_to)
+                _apply(parse_address(header[1]) if header else None, values, evidence)
+
+
+def _read_block(document: Document, first: int, has_header: bool) -> tuple[dict[str, str], int]:
+    """Sections are followed by their titles, not their indentation, which pastes lose."""
+    values: dict[str, str] = {}
+    section, last = "", first
+    for number in range(first + has_header, len(document.lines)):
+        line = document.lines[number]
+        key, colon, value = line.partition(" :")
+        key = key.strip().lower()
+        if _GPU.match(line) or number - last > _MOST_STRAY_LINES or key == "--":
+            break
+        if not colon:
+            section = key
+            continue
+        field = _FIELD_OF.get((section, key)) or _FIELD_OF.get(("", key))
+        if field in values and not has_header:
+            return values, last
+        last = number
+        # Each MIG instance lists its own memory, before the GPU's.
+        if field and (field not in values or field in ("memory", "bar1")):
+            values[field] = value.strip()
+    return values, last
+
+
+def _number(text: str, unit: str) -> int | None:
+    match = re.fullmatch(rf"(\d{{1,9}}) ?{unit}", text.strip())
+    return int(match[1]) if match else None
+
+
+def _apply(bus_id: str | None, values: dict[str, str], evidence: Evidence) -> None:
+    def text(field: str) -> str:
+        return values.get(field, "")
+
+    generation, allowed, design = (valid_generation(_number(text(f), "")) for f in ("generation", "allowed", "design"))
+    width, max_width = (valid_width(_number(text(field), "x")) for field in ("width", "max_width"))
+    memory, bar1 = ((mib := _number(text(field), "MiB")) and mib * MIB for field in ("memory", "bar1"))
+    if bus_id is None:
+        evidence.bar1_in_order += [bar1] if bar1 else []
+        if generation or width:
+            evidence.add_clue(Clue("link", "nvidia-smi -q", link=Link(generation, width, allowed, max_width)))
+        return
+    fabric = _FABRIC.get(text("fabric_state"))
+    if text("fabric_state") == "Completed" and not "Success".startswith(text("fabric_status")):
+        fabric = "not-ready"
+    model = text("driver_model") if text("driver_model") in ("WDDM", "TCC", "MCDM") else None
+    evidence.gpu(bus_id).state(
+        name=text("name")[:80] if text("name") not in ("", "N/A", "Unknown Error", "GPU is lost") else None,
+        uuid=text("uuid") if re.fullmatch(r"GPU-[0-9a-f-]{36}", text("uuid")) else None,
+        serial=text("serial") if text("serial").isdecimal() else None,
+        compute_mode=_COMPUTE_MODES.get(text("compute_mode")),
+        virtualization=_VIRTUALIZATION.get(text("virtualization")),
+        mig={"Enabled": True, "Disabled": False, "N/A": False}.get(text("mig")),
+        driver_model=model,
+        memory_bytes=memory,
+        bar1_bytes=bar1,
+        fabric="ready" if (text("fabric_state"), text("fabric_status")) == ("Completed", "Success") else fabric,
+        seen_by_smi=True,
+    )
+    evidence.host.state(os="windows" if model else None)
+    device = evidence.device(bus_id)
+    device.state(generation=generation, width=width, design_generation=design)
+    # These maxima are already capped by the slot. Unlike lspci's, they do not sink while the GPU idles.
+    device.hint(max_width=max_width)
+    device.state(allowed_generation=allowed)
