@@ -61,9 +61,9 @@ def outcome_text(result: Result) -> str:
     outcome = f"{result.verdict} ({result.corruption})" if result.corruption else result.verdict
     rate = f" at {rate_text(result.gbps)} GB/s" if result.gbps else ""
     reason = f": {result.reason}" if result.reason and not result.mismatch else ""
-    tool = "" if result.tool == OWN_TOOL else f", says {result.tool}"
+    tool = "" if result.tool == OWN_TOOL else f"{result.tool}: "
     mode = "" if result.mode == "alone" else f" ({result.mode})"
-    return f"{direction(result.src, result.dst)} by {result.route}{mode}: {outcome}{rate}{reason}{tool}"
+    return f"{tool}{direction(result.src, result.dst)} by {result.route}{mode}: {outcome}{rate}{reason}"
 
 
 def look(action: str, command: str, root: bool = False) -> Remedy:

@@ -71,7 +71,7 @@ def _pcie_row(facts: Facts, view: WatchView, bus_id: str, gpus: list[int]) -> Li
         tuple(sample.transmit_gbps for sample in trace.history),
         top,
         (trace.new_replays, trace.new_aer_errors),
-        summary if card else f"{summary}; traffic is at most the sum of {gpu_names(gpus)}",
+        summary if card else f"{summary}; its traffic is at most that of {gpu_names(gpus)}",
     )
 
 
@@ -96,34 +96,32 @@ def _nvlink_row(facts: Facts, view: WatchView, gpu: int) -> LinkRow:
 def _columns(width: int) -> tuple[int, int]:
     """The widths of the history and of each meter's bar."""
     room = max(width - _NAME_COLUMNS - _SPEED_COLUMNS - _ERROR_COLUMNS - 17, 9)
-    return min(room // 2, 60), min(room // 4, 24)
+    history = min(room // 2, 20)
+    return history, min((room - history) // 2, 36)
 
 
 def table_header(width: int) -> Line:
     history, bar = _columns(width)
-    titles = "link".ljust(_NAME_COLUMNS) + "now/max".ljust(_SPEED_COLUMNS) + "speed".ljust(history + 1)
+    titles = "link".ljust(_NAME_COLUMNS) + "speed".ljust(history + 1) + "now/max".ljust(_SPEED_COLUMNS)
     return line(Span(titles + "in GB/s".ljust(bar + 7) + "out GB/s".ljust(bar + 7) + "replay/AER", "dim"))
 
 
 def table_line(row: LinkRow, width: int) -> Line:
+    # The history comes early and fills from the left, because Textual resends a row up to its last changed cell.
     history, bar = _columns(width)
-    meters = [
-        meter(rates[-1] if rates else None, row.ceiling_gbps, bar) for rates in (row.receive_gbps, row.transmit_gbps)
-    ]
+    latest = (rates[-1] if rates else None for rates in (row.receive_gbps, row.transmit_gbps))
     errors = " ".join("?" if count is None else f"+{count}" for count in row.new_errors)
     return (
-        *line(
-            Span(clipped(row.name, _NAME_COLUMNS - 1).ljust(_NAME_COLUMNS), "title" if row.name[0] == "G" else "dim")
-        ),
+        *line(clipped(row.name, _NAME_COLUMNS - 1).ljust(_NAME_COLUMNS)),
+        *line(Span(bars(row.levels[-history:], 1.0)[0].ljust(history + 1), "good")),
         *padded(row.speed, _SPEED_COLUMNS),
-        *line(Span(bars(row.levels[-history:], 1.0)[0].rjust(history), "good"), " "),
-        *(span for spans in meters for span in (*spans, Span(" "))),
+        *(span for gbps in latest for span in (*meter(gbps, row.ceiling_gbps, bar), Span(" "))),
         *line(Span(errors, "warn" if any(row.new_errors) else "dim")),
     )
 
 
 def plot_lines(row: LinkRow, width: int, height: int) -> list[Line]:
-    """Speed, receive and transmit, newest on the right, each on a scale that ends at the link's ceiling."""
+    """Speed, receive and transmit, oldest on the left, each on a scale that ends at the link's ceiling."""
     each = max(height // 3, 1)
     room = max(width - 12, 1)
     top = rate_text(row.ceiling_gbps) if row.ceiling_gbps else "?"
@@ -137,7 +135,7 @@ def plot_lines(row: LinkRow, width: int, height: int) -> list[Line]:
         for number, text in enumerate(bars(values[-room:] if scale else (), scale or 1.0, each)):
             label = name if number == each // 2 else ""
             tick = f"{top:>5} ┐" if number == 0 else "    0 ┘" if number == each - 1 else "      │"
-            lines.append(line(Span(f"{label:<5}", role), Span(tick, "dim"), Span(text.rjust(room), role)))
+            lines.append(line(Span(f"{label:<5}", role), Span(tick, "dim"), Span(text.rstrip(), role)))
     return lines
 
 

@@ -16,7 +16,7 @@ from p2ptui.ui.base_screen import SessionScreen
 from p2ptui.ui.help import help_lines, key_name
 from p2ptui.ui.main_screen import MAIN_KEYS, MainScreen
 from p2ptui.ui.session import Session
-from p2ptui.ui.terminals import AsciiFilter, leave_on_signals
+from p2ptui.ui.terminals import AsciiFilter, BlankMerger, leave_on_signals
 
 APP_KEYS = (
     Binding("d", "demos", "demos", tooltip="Switch to a simulated machine"),
@@ -40,7 +40,7 @@ class P2ptuiApp(App[None]):
         pace_s: float = DEMO_PACE_S,
     ) -> None:
         """With no rig, `problem` says why, and the simulated machines are offered."""
-        self._ascii_filters = [AsciiFilter()] if ascii_only else []
+        self._own_filters = [BlankMerger(), *([AsciiFilter()] if ascii_only else [])]
         super().__init__()
         self._first_rig, self._problem = rig, problem
         self._interval_s, self._pace_s = interval_s, pace_s
@@ -51,7 +51,7 @@ class P2ptuiApp(App[None]):
             self.theme = "ansi-dark"
 
     def get_line_filters(self) -> Sequence[LineFilter]:
-        return [*super().get_line_filters(), *self._ascii_filters]
+        return [*super().get_line_filters(), *self._own_filters]
 
     async def on_mount(self) -> None:
         if not self.is_headless:

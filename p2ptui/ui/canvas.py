@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import takewhile
 from typing import ClassVar
 
 from rich.cells import cell_len
@@ -23,24 +24,17 @@ def _strip(spans: Line, shade: Shade, base: Style) -> Strip:
     return Strip([Segment(span.text, base + style_of(span.role, shade)) for span in spans if span.text]).simplify()
 
 
-def _changed_runs(old: Line, new: Line) -> list[tuple[int, int]]:
-    """The column ranges in which two lines differ."""
-    old_text, new_text = text_of(old), text_of(new)
-    if len(old_text) != cell_len(old_text) or len(new_text) != cell_len(new_text):
-        return [(0, max(cell_len(old_text), cell_len(new_text)))]
-    length = max(len(old_text), len(new_text))
-    before, after = (
-        [(character, span.role) for span in (*spans, Span(" " * length)) for character in span.text]
-        for spans in (old, new)
-    )
-    runs: list[tuple[int, int]] = []
-    for column in (column for column in range(length) if before[column] != after[column]):
-        # Moving the cursor costs more than resending a short gap.
-        if runs and column - runs[-1][1] < 24:
-            runs[-1] = runs[-1][0], column + 1
-        else:
-            runs.append((column, column + 1))
-    return runs
+def _changed_width(old: Line, new: Line) -> int:
+    """How many columns reach the last cell that differs. Textual resends a row from its left edge anyway."""
+    width = max(cell_len(text_of(spans)) for spans in (old, new))
+    before, after = ([*spans, Span(" " * (width - cell_len(text_of(spans))))] for spans in (old, new))
+    while before and after and before[-1] == after[-1]:
+        width -= cell_len(before.pop().text)
+        after.pop()
+    if before and after and before[-1].role == after[-1].role:
+        ends = zip(reversed(before[-1].text), reversed(after[-1].text), strict=False)
+        width -= sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], ends))
+    return width
 
 
 class Canvas(ScrollView, can_focus=True, inherit_bindings=False):
@@ -87,9 +81,7 @@ class Canvas(ScrollView, can_focus=True, inherit_bindings=False):
         for row in range(top, top + self.size.height):
             before, after = (spans[row] if row < len(spans) else () for spans in (old, lines))
             if before != after:
-                regions += [
-                    Region(start - left, row - top, end - start, 1) for start, end in _changed_runs(before, after)
-                ]
+                regions.append(Region(0, row - top, max(_changed_width(before, after) - left, 1), 1))
         if regions:
             self.refresh(*regions)
 

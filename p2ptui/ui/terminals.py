@@ -1,4 +1,4 @@
-"""Living with real terminals: ASCII-only ones, stray bytes, and connections that drop."""
+"""Living with real terminals: ASCII-only ones, slow lines, stray bytes, and connections that drop."""
 
 import asyncio
 import codecs
@@ -9,6 +9,7 @@ from collections.abc import Callable
 from functools import partial
 
 from rich.segment import Segment
+from rich.style import Style
 from textual.color import Color
 from textual.filter import LineFilter
 
@@ -20,6 +21,27 @@ _BACKSTOP_S = 1.5
 class AsciiFilter(LineFilter):
     def apply(self, segments: list[Segment], background: Color) -> list[Segment]:
         return [Segment(to_ascii(text), style, control) for text, style, control in segments]
+
+
+class BlankMerger(LineFilter):
+    """Each segment costs some 25 bytes of escape codes, and blanks look the same in their neighbour's colour."""
+
+    def apply(self, segments: list[Segment], background: Color) -> list[Segment]:
+        merged: list[Segment] = []
+        for segment in segments:
+            last = merged[-1] if merged else None
+            if last and (last.text.isspace() or segment.text.isspace()) and _blank(last.style) == _blank(segment.style):
+                merged[-1] = Segment(last.text + segment.text, last.style if segment.text.isspace() else segment.style)
+            else:
+                merged.append(segment)
+        return merged
+
+
+def _blank(style: Style | None) -> object:
+    """What a space looks like in this style."""
+    if style is None or style.reverse or style.underline or style.strike or style.meta:
+        return style
+    return style.bgcolor
 
 
 def tolerate_stray_bytes() -> None:

@@ -58,29 +58,38 @@ def beside_nvitop():
         )
 
 
+def press(terminal, key):
+    """Seconds to the end of the repaint, which the cursor's reverse video marks."""
+    before, began_s = len(terminal.output), time.perf_counter()
+    terminal.send(key)
+    while b";7;" not in terminal.output[before:] and time.perf_counter() < began_s + 2:
+        terminal.read(0.05)
+    while terminal.read(0.002):
+        pass
+    return time.perf_counter() - began_s
+
+
 def arrow_keys():
+    keys = ["right"] * 15 + ["down"] * 10 + ["left"] * 15 + ["up"] * 10
     with Terminal([*P2PTUI, "--demo", "dgx2-v100"], 200, 60) as terminal:
         terminal.wait_for("Target")
         terminal.send("a")
         terminal.drain(3)
-        delays_s, sizes = [], []
-        for key in (["right"] * 10 + ["down"] * 10 + ["left"] * 10 + ["up"] * 10) * 2:
-            before, began_s = len(terminal.output), time.perf_counter()
-            terminal.send(key)
-            # The detail's heading and the cursor's reverse video come only with a key's own repaint.
-            while b";7;" not in terminal.output[before:] and time.perf_counter() < began_s + 2:
-                terminal.read(0.05)
-            while terminal.read(0.002):
-                pass
-            delays_s.append(time.perf_counter() - began_s)
-            sizes.append(len(terminal.output) - before)
+        delays_ms = []
+        for key in keys * 2:
+            delays_ms.append(press(terminal, key) * 1000)
             terminal.drain(0.07)
         assert "cancel" in terminal.text, "the jobs ended before the keys did"
-    slowest_ms = quantiles(delays_s, n=20)[-1] * 1000
-    print(
-        f"arrow key while testing 16 GPUs: median {median(delays_s) * 1000:.0f} ms, 95% within {slowest_ms:.0f} ms (50)"
-    )
-    print(f"  bytes a key: median {median(sizes):.0f}, most {max(sizes)} (4000)")
+        # Bytes are counted with the jobs stopped half-way, since progress repaints the screen too.
+        terminal.send("x")
+        terminal.drain(5)
+        sizes = []
+        for key in keys:
+            terminal.send(key)
+            sizes.append(terminal.drain(0.1))
+    slowest_ms = quantiles(delays_ms, n=20)[-1]
+    print(f"arrow key while testing 16 GPUs: median {median(delays_ms):.0f} ms, 95% within {slowest_ms:.0f} ms (50)")
+    print(f"bytes a key: median {median(sizes):.0f}, most {max(sizes)} (4000)")
 
 
 def simulated_day():
@@ -91,9 +100,9 @@ def simulated_day():
     held = []
     for second in range(86_400):
         watch.add(source.sample(traffic=True), float(second))
-        if second in (3600, 86_399):
+        if second in (3 * 3600, 86_399):
             held.append(tracemalloc.get_traced_memory()[0])
-    print(f"history: an hour {held[0] / 1e3:.0f} kB, a day {held[1] / 1e3:.0f} kB: ratio {held[1] / held[0]:.3f}")
+    print(f"history: 3 hours {held[0] / 1e3:.0f} kB, a day {held[1] / 1e3:.0f} kB: ratio {held[1] / held[0]:.3f}")
 
 
 def main():

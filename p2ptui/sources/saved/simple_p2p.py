@@ -77,7 +77,7 @@ def _conclude(run: _Run, evidence: Evidence) -> None:
         evidence.note("simpleP2P's errors come without the line that names its pair: GPUs 0 and 1 are assumed.")
     a, b = (Numbered(run.numbering, index) for index in run.pair or (0, 1))
     if failed:
-        reason = "simpleP2P does not say which direction failed"
+        reason = "in one direction or both"
         evidence.add_figure(
             a, b, Result(0, 0, "kernel-read", "corrupt", True, _TOOL, corruption=_class(run.values), reason=reason)
         )
