@@ -17,6 +17,7 @@ from p2ptui.topology.rates import payload_gbps
 
 Purpose: TypeAlias = Literal["peers", "host"]
 _MOST_SETS = 15_000
+_MOST_SEEDS = 8
 _UUID = re.compile(r"GPU-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
@@ -77,7 +78,8 @@ class _Chooser:
     def candidates(self, count: int) -> Iterable[tuple[int, ...]]:
         if math.comb(len(self._usable), count) <= _MOST_SETS:
             return combinations(self._usable, count)
-        return filter(lambda gpus: len(gpus) == count, (self._grow(gpu, count) for gpu in self._usable[:8]))
+        seeds = self._usable[:: -(-len(self._usable) // _MOST_SEEDS)]
+        return filter(lambda gpus: len(gpus) == count, (self._grow(gpu, count) for gpu in seeds))
 
     def _grow(self, first: int, count: int) -> tuple[int, ...]:
         """With too many sets to try, add the best next GPU each time."""
