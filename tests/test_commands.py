@@ -190,7 +190,7 @@ def test_pick_prefers_a_verified_clique(capsys, saved):
     assert (code, out) == (0, f"CUDA_VISIBLE_DEVICES={uuids} numactl --cpunodebind=0 --membind=0\n")
     assert "a verified clique" in err
     assert "UNVERIFIED" in run_cli(capsys, "pick", 4, "--demo", "1080ti-x8")[2]
-    assert run_json(capsys, "pick", 2, "--demo", "dgx1-v100")[1]["gpus"] == [0, 3]
+    assert run_json(capsys, "pick", 2, "--demo", "dgx1-v100")[1]["gpus"] == [2, 3]  # two NVLinks, and one switch
     assert run_json(capsys, "pick", 2, "--demo", "1080ti-x8", "--for", "host")[1]["gpus"] == [0, 4]
 
 

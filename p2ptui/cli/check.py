@@ -3,8 +3,8 @@
 import signal
 import threading
 from argparse import Namespace
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from itertools import combinations
 
 from p2ptui.cli import terminal
@@ -22,7 +22,7 @@ from p2ptui.rig.rig import Rig, Running
 
 def check(args: Namespace) -> int:
     rig = open_rig(args, with_results=False)
-    targets = _targets(args.pair, rig.state.snapshot.gpus)
+    _jobs(rig, args)  # bad usage should not have to wait for CUDA
     try:
         running = rig.start(launch_worker=True)
         # These load while the worker starts CUDA.
@@ -31,7 +31,7 @@ def check(args: Namespace) -> int:
 
         if interruption := rig.state.snapshot.interruption:
             terminal.tell(interruption_text(interruption))
-        interrupted = _run(running, _jobs(rig, targets, args), args)
+        interrupted = _run(running, lambda: _jobs(rig, args), args)
     finally:
         rig.close()
     if interrupted:
@@ -46,9 +46,9 @@ def check(args: Namespace) -> int:
     return exit_code or (EXIT_UNDONE if skipped or interrupted else 0)
 
 
-def _jobs(rig: Rig, targets: Targets, args: Namespace) -> list[Job]:
+def _jobs(rig: Rig, args: Namespace) -> list[Job]:
     options = Options(args.size, args.timeout, tuple(args.route) or ROUTES, args.soak or 0.0)
-    planner = Planner(targets, options, rig.state.is_refused)
+    planner = Planner(_targets(args.pair, rig.state.snapshot.gpus), options, rig.state.is_refused)
     jobs = planner.verify()
     if not jobs:
         raise InputError("none of those routes applies: a GPU paired with itself takes only local and staged")
@@ -60,7 +60,7 @@ def _jobs(rig: Rig, targets: Targets, args: Namespace) -> list[Job]:
     return jobs + (planner.soak() if args.soak else [])
 
 
-def _run(running: Running, jobs: Sequence[Job], args: Namespace) -> bool:
+def _run(running: Running, plan: Callable[[], list[Job]], args: Namespace) -> bool:
     """Returns whether a signal cut the run short."""
     from p2ptui.report.activity import activity_line
 
@@ -71,13 +71,20 @@ def _run(running: Running, jobs: Sequence[Job], args: Namespace) -> bool:
         interrupted.set()
         running.runner.cancel()
 
+    def work() -> None:
+        running.runner.survey()
+        running.runner.run(plan(), args.force, lambda now: status.set(activity_line(now)))
+
     names = [name for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
     wanted = [number for name in names if signal.getsignal(number := getattr(signal, name)) != signal.SIG_IGN]
     before = {number: signal.signal(number, interrupt) for number in wanted}
     try:
         # Signal handlers run on the main thread, so it must hold none of the runner's locks.
         with ThreadPoolExecutor(1) as pool:
-            pool.submit(running.runner.run, jobs, args.force, lambda now: status.set(activity_line(now))).result()
+            done = pool.submit(work)
+            while wait([done], 0.2).not_done:  # on Windows, only a timed wait lets Ctrl+C through
+                pass
+            done.result()
     finally:
         status.set(())
         for number, handler in before.items():

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from p2ptui.diagnosis.facts import Facts
 from p2ptui.diagnosis.outcomes import FAILED_STATES
-from p2ptui.diagnosis.rules import isolation, layout, links, modes, permission, transfers
+from p2ptui.diagnosis.rules import hints, isolation, layout, links, modes, permission, transfers
 from p2ptui.model.base import HOST
 from p2ptui.model.findings import SEVERITIES, Finding
 from p2ptui.model.results import Result
@@ -55,7 +55,9 @@ RULES: tuple[Callable[[Facts], Finding | None], ...] = (
 
 def analyse(snapshot: Snapshot) -> Facts:
     facts = Facts(snapshot)
-    findings = sorted(filter(None, (rule(facts) for rule in RULES)), key=lambda found: SEVERITIES.index(found.severity))
+    findings = [found for rule in RULES if (found := rule(facts))]
+    findings += hints.hinted(facts, {found.id for found in findings})
+    findings.sort(key=lambda found: SEVERITIES.index(found.severity))
     facts.snapshot = replace(
         snapshot,
         pairs=facts.pairs,

@@ -4,16 +4,33 @@ import re
 
 from p2ptui.model.machine import Gpu
 
-_NO_PCIE_P2P = re.compile(r"(?<!Quadro )RTX ?[2-9]0[5-9]0|TITAN RTX|GTX ?16[3-6]0", re.IGNORECASE)
-_BRIDGE_ONLY = re.compile(r"RTX ?(2070 SUPER|2080|3090)|TITAN RTX", re.IGNORECASE)
+_NO_PCIE_P2P = re.compile(
+    r"(?<!Quadro )RTX ?[2-9]0[5-9]0|GeForce RTX [2-5]\d*\.\.\.|TITAN RTX|GTX ?16[3-6]0", re.IGNORECASE
+)
+_BRIDGE_ONLY = re.compile(r"RTX ?(2070 SUPER|208[0.]|309[0.])|TITAN RTX", re.IGNORECASE)
 _DOES_PCIE_P2P = re.compile(
     r"GTX ?10[6-8]0|Quadro|Tesla|RTX ?A\d{4}|RTX \d{4}\w? Ada|RTX PRO"
-    r"|\b(A(10|30|40|[18]00)|H([128]00|20)|L(4|20|40S?))\b"
+    r"|\b(T4|A(2|1[06]|30|40|[18]00)|H([128]00|20)|L(4|20|40S?))\b"
 )
 _PCIE_ONLY = re.compile(r"GeForce RTX [45]0|RTX PRO|RTX \d{4} Ada|\bL(4|20|40S?)\b")
 _TWO_ON_A_BOARD = re.compile(r"\b(K80|K10|M60|M10|A16|GTX 690|TITAN Z)\b")
 _MODULE = re.compile(r"SXM|H[12]00 \d+GB HBM|^NVIDIA (H200|H20|B[23]00)$")
-_NATIVE_WIDTHS = ((re.compile(r"GT 1030"), 4), (re.compile(r"RTX ?([345]050|[45]060|2000 Ada|A400\b|A1000)|\bA2\b"), 8))
+_NATIVE_WIDTHS = (
+    (re.compile(r"GT 1030|\bA16\b"), 4),
+    (re.compile(r"RTX ?([345]050|[45]060|2000 Ada|A400\b|A1000)|\bA2\b|GT 7[123]0"), 8),
+)
+
+
+def is_named(gpu: Gpu) -> bool:
+    """nvidia-smi's table can shorten a name until it says nothing."""
+    return bool(gpu.name) and not re.search(r"(GeForce|NVIDIA) ?\w{0,3}\.\.\.", gpu.name or "")
+
+
+def are_unlike(one: Gpu, other: Gpu) -> bool:
+    if one.compute_capability and other.compute_capability:
+        return one.compute_capability != other.compute_capability
+    models = [re.search(r"[A-Z]*\d{2,}", gpu.name or "") for gpu in (one, other) if "..." not in (gpu.name or "")]
+    return len({model[0] for model in models if model}) == 2
 
 
 def lacks_pcie_p2p(gpu: Gpu) -> bool:
@@ -48,4 +65,5 @@ def native_width(gpu: Gpu) -> int | None:
 
 
 def short_name(gpu: Gpu) -> str:
-    return (gpu.name or "unknown model").removeprefix("NVIDIA ").removeprefix("GeForce ")
+    name = (gpu.name or "unknown model").removeprefix("NVIDIA ")
+    return name.removeprefix("GeForce ") if is_named(gpu) else name

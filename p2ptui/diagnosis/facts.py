@@ -19,6 +19,7 @@ class Facts:
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
         self.host = snapshot.host
+        self.is_guest = snapshot.is_guest
         self.tree = Tree(snapshot)
         self.gpus = self.tree.gpus
         self.pairs = tuple(map(self._complete, snapshot.pairs))
@@ -26,6 +27,8 @@ class Facts:
         self.outcomes = Outcomes(snapshot.results, self.pairs)
         by_age = sorted(snapshot.results, key=lambda result: result.finished_at or 0)
         self.all_loads = [*snapshot.loads, *(load for result in by_age for load in result.links)]
+        if self.is_guest:
+            self.all_loads = [load for load in self.all_loads if load.bus_id in self.tree.gpu_at]
         self.loads: dict[str, LinkLoad] = {load.bus_id: load for load in self.all_loads if load.generation}
         self.ceilings = Ceilings(self.tree, self.loads)
         self._expectations: dict[tuple[frozenset[Endpoint], bool], Expectation | None] = {}
@@ -62,11 +65,6 @@ class Facts:
         return self.ceilings.peers(self.pair(a, b)) if direct else self.ceilings.staged(a, b)
 
     @cached_property
-    def is_guest(self) -> bool:
-        in_vm = any(gpu.virtualization in ("passthrough", "vgpu") for gpu in self.gpus.values())
-        return in_vm or self.host.os == "wsl" or bool(self.clues("guest"))
-
-    @cached_property
     def has_nvswitch(self) -> bool:
         return any(device.kind == "nvswitch" for device in self.snapshot.devices) or any(
             link.remote == "switch" for gpu in self.gpus.values() for link in gpu.nvlinks or ()
@@ -88,7 +86,8 @@ class Facts:
 
     @cached_property
     def gpus_with_peers(self) -> set[int]:
-        return {gpu for pair in self.pairs if pair.nvlinks or pair.permitted for gpu in (pair.a, pair.b)}
+        linked = {gpu.index for gpu in self.gpus.values() if any(link.active for link in gpu.nvlinks or ())}
+        return linked | {gpu for pair in self.pairs if pair.nvlinks or pair.permitted for gpu in (pair.a, pair.b)}
 
     def _is_on_nvlink_board(self, pair: Pair) -> bool:
         return self.has_nvswitch or all(map(cards.is_module, self.cards_of(pair)))

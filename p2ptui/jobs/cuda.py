@@ -10,9 +10,12 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
+import cupy
 from cupy.cuda import driver, nvrtc, runtime
 
+from p2ptui.jobs import pip_nvrtc
 from p2ptui.jobs.driver import KERNELS, NO_KERNEL_IMAGE, NOT_READY, CudaError, DeviceInfo, Kernel
+from p2ptui.model.errors import UnavailableError
 
 _MULTIPROCESSORS, _L2_BYTES, _MAJOR, _MINOR = 16, 38, 75, 76
 
@@ -22,6 +25,17 @@ def _call(function: Callable[..., Any], *arguments: Any) -> Any:
         return function(*arguments)
     except (runtime.CUDARuntimeError, driver.CUDADriverError) as error:
         raise CudaError(error.status, str(error)) from error
+
+
+def load_compiler() -> None:
+    major = driver.get_build_version() // 1000
+    if int(cupy.__version__.partition(".")[0]) < 14:
+        pip_nvrtc.preload(major)
+    try:
+        nvrtc.getVersion()
+    except Exception as error:  # each CuPy release has its own type for a missing library
+        wheel = "nvidia-cuda-nvrtc" + (f"-cu{major}" if major < 13 else "")
+        raise UnavailableError(f"CuPy did not find its compiler, NVRTC: pip install {wheel}") from error
 
 
 @cache
@@ -44,6 +58,7 @@ def compile_kernels(architecture: int) -> bytes:
 class CudaDriver:
     def __init__(self) -> None:
         _call(runtime.getDeviceCount)
+        load_compiler()
         self._current = 0
         self._images: dict[int, bytes] = {}
         self._functions: dict[tuple[int, Kernel], int] = {}

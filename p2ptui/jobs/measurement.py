@@ -32,26 +32,19 @@ class Measurement:
         self._legs = self._batches.legs
         self._stations = [bench.stations[gpu] for gpu in job.gpus]
         self._size_bytes = job.size_bytes // UNIT_BYTES * UNIT_BYTES
+        self._told_of: set[Leg] = set()
         self._shrunk: str | None = None
         self._duration_s: float | None = None
 
     def run(self) -> None:
         self._bench.wake(self._stations, self._job.timeout_s)
         shape = self._probe()
-        # Describe damage at full size if it shows there too.
-        probe_damage = {leg: leg.damage for leg in self._legs}
-        try:
-            for leg in self._legs:
-                leg.damage = None
-            self._batch(shape, 0.1)  # warm-up
-            if self._job.mode == "soak":
-                self._soak(shape)
-            else:
-                for sample in range(SAMPLES):
-                    self._time(shape, 0.2 + 0.6 * sample / SAMPLES)
-        finally:
-            for leg in self._legs:
-                leg.damage = leg.damage or probe_damage[leg]
+        self._warm_up(shape)
+        if self._job.mode == "soak":
+            self._soak(shape)
+        else:
+            for sample in range(SAMPLES):
+                self._time(shape, 0.2 + 0.6 * sample / SAMPLES)
         if self._job.mode == "alone" and not any(leg.damage for leg in self._legs):
             self._measure_latencies(shape)
 
@@ -76,13 +69,30 @@ class Measurement:
         past_cache_bytes = CACHE_MULTIPLE * max(station.info.l2_bytes for station in self._stations)
         return self._shape(self._size_bytes, min(limit_bytes, past_cache_bytes + self._size_bytes - 1))
 
+    def _warm_up(self, shape: Shape) -> None:
+        """Damage that the probe found is described again at full size, if it shows there too."""
+        probe_damage = {leg: leg.damage for leg in self._legs}
+        try:
+            for leg in self._legs:
+                leg.damage = None
+            self._batch(shape, 0.1)
+        finally:
+            for leg in self._legs:
+                leg.damage = leg.damage or probe_damage[leg]
+
     def _shape(self, size_bytes: int, batch_bytes: int, most_slots: int = _MOST_SLOTS) -> Shape:
         slots = max(min(batch_bytes // size_bytes, most_slots), 1)
         return Shape(size_bytes, slots, self._bench.driver.working_size(size_bytes))
 
     def _batch(self, shape: Shape, share: float, gated: bool = True) -> dict[Leg, float]:
-        self._report(Progress(share, sum(leg.checked_bytes for leg in self._legs)))
-        return self._batches.run(shape, gated)
+        checked_bytes = sum(leg.checked_bytes for leg in self._legs)
+        self._report(Progress(share, checked_bytes))
+        seconds = self._batches.run(shape, gated)
+        if not self._told_of.issuperset(damaged := {leg for leg in self._legs if leg.damage}):
+            # The next batch may kill this process, and what was seen must outlive it.
+            self._told_of |= damaged
+            self._report(Progress(share, checked_bytes, results=tuple(r for r in self.results() if r.failed)))
+        return seconds
 
     def _time(self, shape: Shape, share: float) -> None:
         for leg, seconds in self._batch(shape, share).items():

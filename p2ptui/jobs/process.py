@@ -30,6 +30,7 @@ class WorkerSilent(Exception):
 class WorkerProcess:
     def __init__(self, setup: Setup, command: Sequence[str]) -> None:
         self._replies: queue.SimpleQueue[Reply | None] = queue.SimpleQueue()
+        self._is_doomed = False
         self._complaints: deque[bytes] = deque(maxlen=1)
         started: Future[subprocess.Popen[bytes]] = Future()
         threading.Thread(target=self._host, args=(command, started), daemon=True, name="worker-pipes").start()
@@ -48,6 +49,7 @@ class WorkerProcess:
                 cwd=Path(__file__).parents[2],  # no module in the user's folder may shadow ours
                 env={"OPENBLAS_NUM_THREADS": "1", **os.environ},  # NumPy would start a thread for each core
                 start_new_session=True,  # Ctrl+C is for the parent, which decides what to keep
+                creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),  # the same, on Windows
             )
         except OSError as error:
             started.set_exception(WorkerEnded(f"it could not be started: {error}"))
@@ -83,10 +85,11 @@ class WorkerProcess:
 
     @property
     def is_alive(self) -> bool:
-        return self._process.poll() is None
+        return not self._is_doomed and self._process.poll() is None
 
     def interrupt(self) -> None:
         """Kill without waiting, and wake whoever waits for a reply."""
+        self._is_doomed = True
         self._process.kill()
         self._replies.put(None)
 

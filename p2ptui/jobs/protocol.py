@@ -43,7 +43,7 @@ class Progress(Record, frozen=True, tag=True):
     share: float = 0.0
     checked_bytes: int = 0
     starting: bool = False  # opening contexts and buffers, which has its own time limit
-    results: tuple[Result, ...] = ()  # of a soak so far
+    results: tuple[Result, ...] = ()  # so far: corruption, or a soak's
 
 
 class Done(Record, frozen=True, tag=True):

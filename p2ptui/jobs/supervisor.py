@@ -71,7 +71,7 @@ class Supervisor:
         return self._send_access(access)
 
     def run(self, job: Job, on_progress: Callable[[Progress], None]) -> list[Result]:
-        """The job's results. After a cancellation, only what a soak had checked by then."""
+        """The job's results. After a cancellation, only corruption, and what a soak had checked."""
         survey = self.survey()
         if survey.problem or not self._worker:
             return [] if self.cancelled else unfinished(job, "skipped", survey.problem or "", survey.cuda_error)
@@ -92,18 +92,21 @@ class Supervisor:
             self.stop(job.gpus)
             if self.cancelled:
                 return [replace(result, reason="stopped early") for result in so_far]
-            corrupt = [result for result in so_far if result.failed]
-            if latest.starting:
-                return unfinished(job, "skipped", f"the CUDA worker failed while starting: {error}")
-            if isinstance(error, WorkerSilent):
-                return unfinished(job, "hang", f"a CUDA call did not return within {job.timeout_s:g} s") + corrupt
-            # Killed from outside, or our own bug: neither is evidence against the link.
-            return unfinished(job, "skipped", f"the CUDA worker died: {error}") + corrupt
+            if isinstance(error, WorkerSilent) and not latest.starting:
+                lost = unfinished(job, "hang", f"a CUDA call did not return within {job.timeout_s:g} s")
+            else:
+                # Killed from outside, or our own bug: neither is evidence against the link.
+                lost = unfinished(
+                    job, "skipped", f"the CUDA worker {'did not start' if latest.starting else 'died'}: {error}"
+                )
+            corrupt = {(result.src, result.dst): result for result in so_far if result.failed}
+            return [corrupt.get((result.src, result.dst), result) for result in lost]
 
     def interrupt(self) -> None:
         self.cancelled = True
         if worker := self._worker:
             worker.interrupt()
+            self.open_gpus = frozenset()
 
     def stop(self, gpus_in_use: Sequence[int] = ()) -> None:
         """End the worker, which is the only way to release its contexts."""

@@ -76,7 +76,10 @@ def main() -> None:
     os.dup2(2, 1)  # what libraries print must not mix with the replies
     setup = msgspec.json.decode(sys.stdin.buffer.readline(), type=Setup)
     lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(lines,), daemon=True).start()
+    listener = threading.Thread(target=_listen, args=(lines,), daemon=True)
+    # On Windows, a thread that is blocked on standard input can keep DLLs from loading.
+    if sys.platform != "win32":
+        listener.start()
     try:
         engine = Engine(_make_driver(setup), setup.gpus, outbox.progress)
         outbox.send(engine.survey())
@@ -86,6 +89,8 @@ def main() -> None:
     except UnavailableError as error:
         outbox.send(Survey(problem=str(error)))
         os._exit(0)
+    if sys.platform == "win32":
+        listener.start()
     decoder = msgspec.json.Decoder(Request)
     while True:
         request = decoder.decode(lines.get())

@@ -11,7 +11,7 @@ PathClass: TypeAlias = Literal["PIX", "PXB", "PHB", "NODE", "SYS"]
 P2pStatus: TypeAlias = Literal["OK", "CNS", "GNS", "TNS", "DR", "NS"]
 Virtualization: TypeAlias = Literal["none", "passthrough", "vgpu", "host"]
 Fabric: TypeAlias = Literal["none", "ready", "not-ready"]
-ClueKind: TypeAlias = Literal["xid", "iommu-fault", "aer", "cuda-error", "gpu-lost", "acs", "link", "guest", "mismatch"]
+ClueKind: TypeAlias = Literal["xid", "iommu-fault", "aer", "cuda-error", "gpu-lost", "acs", "link", "guest", "hint"]
 
 XID_FELL_OFF_BUS = 79
 PATH_CLASSES: tuple[PathClass, ...] = ("PIX", "PXB", "PHB", "NODE", "SYS")
@@ -84,6 +84,7 @@ class Clue(Record, frozen=True):
     bus_id: str | None = None
     code: int | None = None
     link: Link | None = None
+    suggests: str | None = None  # for a hint, a finding's id
 
 
 class Host(Record, frozen=True):
@@ -113,6 +114,11 @@ class Machine(Record, frozen=True):
     devices: Annotated[tuple[Device, ...], Meta(max_length=MAX_DEVICES)] = ()
     clues: tuple[Clue, ...] = ()
     notes: tuple[str, ...] = ()
+
+    @property
+    def is_guest(self) -> bool:
+        in_vm = any(gpu.virtualization in ("passthrough", "vgpu") for gpu in self.gpus)
+        return in_vm or self.host.os == "wsl" or any(clue.kind == "guest" for clue in self.clues)
 
 
 def is_permitted(read: P2pStatus | None, write: P2pStatus | None, cuda: bool | None) -> bool | None:

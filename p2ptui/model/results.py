@@ -18,6 +18,7 @@ FAILURES: tuple[Verdict, ...] = ("corrupt", "hang", "error")
 DEFAULT_SIZE_BYTES = 256 * MIB
 DEFAULT_TIMEOUT_S = 10.0
 OWN_TOOL = "p2ptui"
+_AMPLE_BYTES = 64 * MIB
 
 
 class Flow(Record, frozen=True):
@@ -150,7 +151,9 @@ def latest(results: Iterable[Result]) -> tuple[Result, ...]:
 def _supersedes(new: Result, old: Result) -> bool:
     if new.verdict == "skipped":
         return old.verdict == "skipped"
-    if old.verdict == "corrupt" and new.verdict == "pass":
-        # A much smaller copy may simply have missed the fault.
-        return 2 * (new.size_bytes or 0) >= (old.size_bytes or 0)
-    return True
+    if not old.failed or new.failed:
+        return True
+    # A much smaller test may simply have missed the fault.
+    if old.mode == "soak" and 2 * (new.checked_bytes or 0) < (old.checked_bytes or 0):
+        return False
+    return 2 * (new.size_bytes or 0) >= min(old.size_bytes or 0, _AMPLE_BYTES)

@@ -60,6 +60,14 @@ class Runner:
         """Forget an earlier cancellation. Call it before starting work that a later one must stop."""
         self.supervisor.cancelled = self._closing
 
+    def survey(self) -> None:
+        """Ask CUDA what it sees and permits, so that a plan can rest on that. It opens no context."""
+        with self._lock:
+            survey = self.supervisor.survey()
+            if survey.problem is None:
+                self._state.add_survey(survey)
+            self._settle()
+
     def run(self, jobs: Sequence[Job], force: bool = False, report: Callable[[Activity], None] | None = None) -> None:
         def announce(position: int, job: Job, progress: Progress) -> None:
             self.activity = Activity(job, position, len(jobs), progress)
@@ -73,10 +81,12 @@ class Runner:
                 if jobs:
                     announce(0, jobs[0], Progress(starting=True))
                     self._admit({gpu for job in jobs for gpu in job.gpus}, force)
+                self._sample_nvlinks()
                 for position, job in enumerate(jobs):
                     if self.supervisor.cancelled:
                         break
                     self._run_with_controls(job, partial(announce, position))
+                self._sample_nvlinks()
             finally:
                 self.activity = None
                 self._settle()
@@ -113,6 +123,11 @@ class Runner:
             self._release.cancel()
         if self._journal:
             self._journal.close()
+
+    def _sample_nvlinks(self) -> None:
+        """Their counters are too slow to read around every job, so they are read around the run."""
+        if self._nvlink_pairs and not self._closing:
+            self._sampler.fresh(thorough=True)
 
     def _admit(self, gpus: set[int], force: bool) -> None:
         users = self.other_users(gpus)
@@ -165,22 +180,40 @@ class Runner:
         if not job.flows:
             return
         results = self._execute(job, announce)
-        self._record(results)
-        if job.flows[0].route == "local" or not any(result.failed for result in results):
+        pairs = dict.fromkeys(frozenset(flow.gpus) for flow in job.flows)
+        if len(pairs) > 1 and all(result.failed for result in results) and any(map(_poisons, results)):
+            self._find_culprit(job, results, announce)
             return
-        poisoned = any(result.verdict in ("hang", "error") for result in results)
-        tried = {(r.src, r.dst, r.route) for r in self.produced if r.mode == "alone"}
+        self._record(results)
+        if job.flows[0].route != "local" and any(result.failed for result in results):
+            self._run_controls(job, any(map(_poisons, results)), announce)
+
+    def _find_culprit(self, job: Job, results: list[Result], announce: Callable[[Job, Progress], None]) -> None:
+        """One CUDA error ends every flow of a job, so each pair runs again by itself."""
+        self._record([result for result in results if not _poisons(result)])
+        before = len(self.produced)
+        for gpus in dict.fromkeys(frozenset(flow.gpus) for flow in job.flows):
+            flows = tuple(flow for flow in job.flows if frozenset(flow.gpus) == gpus)
+            if not self.supervisor.cancelled:
+                self._run_with_controls(replace(job, flows=flows), announce)
+        if not any(result.failed for result in self.produced[before:]):
+            shared = "; it failed only with the other flows running, so any of them may be the cause"
+            self._record([replace(result, reason=f"{result.reason}{shared}") for result in results if _poisons(result)])
+
+    def _run_controls(self, job: Job, poisoned: bool, announce: Callable[[Job, Progress], None]) -> None:
+        earlier = {(r.src, r.dst, r.route): r for r in self.produced if r.mode == "alone"}
         for control in controls_for(job):
             flow = control.flows[0]
+            known = earlier.get(flow.legs[0])
+            # A control that has failed stays failed, and one that passed is in doubt only after a hang or an error.
             if (
                 self.supervisor.cancelled
                 or self._flow_obstacle(control, flow)
-                or (not poisoned and flow.legs[0] in tried)
+                or (known and (known.failed or not poisoned))
             ):
                 continue
             outcome = self._execute(control, announce)
-            known_bad = any(r.failed and (r.src, r.dst, r.route) == flow.legs[0] for r in self.produced)
-            if poisoned and not known_bad and any(result.verdict != "pass" for result in outcome):
+            if poisoned and any(result.verdict != "pass" for result in outcome):
                 # The failure left the GPU in this state, so it is no evidence against the GPU itself.
                 reason = f"{gpu_names(flow.gpus)} did not recover after {job_name(job)} failed: reset it, or reboot"
                 self._not_recovered |= dict.fromkeys(flow.gpus, reason)
@@ -218,3 +251,7 @@ class Runner:
             write(self._journal)
             if self._journal.problem:
                 self._state.add_note(self._journal.problem)
+
+
+def _poisons(result: Result) -> bool:
+    return result.verdict in ("hang", "error")

@@ -14,7 +14,7 @@ class Sampler:
     def __init__(self, source: Source, deliver: Callable[[Sample, bool], None]) -> None:
         self._source, self._deliver = source, deliver
         self._condition = threading.Condition()
-        self._asked = self._stopped = False
+        self._asked = self._thorough = self._stopped = False
         self._latest: tuple[float, Sample] | None = None
         self._due_at_s: float | None = None
         self.interval_s: float | None = None
@@ -33,11 +33,12 @@ class Sampler:
             self._asked = True
             self._condition.notify_all()
 
-    def fresh(self) -> tuple[float, Sample] | None:
+    def fresh(self, thorough: bool = False) -> tuple[float, Sample] | None:
         """A sample that begins after this call, with the time that it began."""
-        asked_at_s = time.monotonic()
-        self.ask()
         with self._condition:
+            asked_at_s = time.monotonic()
+            self._thorough |= thorough
+            self.ask()
             arrived = self._condition.wait_for(lambda: self._latest and self._latest[0] >= asked_at_s, _PATIENCE_S)
             return self._latest if arrived else None
 
@@ -63,10 +64,11 @@ class Sampler:
                 if self._stopped:
                     return
                 began_s, periodic = time.monotonic(), not self._asked
-                self._asked = False
+                traffic = self._thorough or (periodic and self.with_traffic)
+                self._asked = self._thorough = False
                 if periodic and self.interval_s:
                     self._due_at_s = began_s + self.interval_s
-            sample = self._source.sample(traffic=periodic and self.with_traffic)
+            sample = self._source.sample(traffic)
             self.sampled_at_s = time.monotonic()
             self._deliver(sample, periodic)
             with self._condition:

@@ -22,16 +22,20 @@ class Growth:
     """How far a counter has risen. Its total means nothing, since every link gathers errors as it trains."""
 
     last: int | None = None
+    last_at: float = 0.0
     total: int = 0
     worst_minute: int = 0
     _recent: deque[tuple[float, int]] = field(default_factory=lambda: deque(maxlen=HISTORY_SAMPLES))
 
     def add(self, count: int | None, at: float) -> int:
         rise = max(count - self.last, 0) if count is not None and self.last is not None else 0
-        self.last = self.last if count is None else count
+        # A rise over a long gap is spread evenly across it.
+        within_minute = round(rise * min(_ERROR_WINDOW_S / max(at - self.last_at, 1e-3), 1))
+        if count is not None:
+            self.last, self.last_at = count, at
         if rise:
             self.total += rise
-            self._recent.append((at, rise))
+            self._recent.append((at, within_minute))
             self.worst_minute = max(
                 self.worst_minute, sum(n for then, n in self._recent if at - then < _ERROR_WINDOW_S)
             )

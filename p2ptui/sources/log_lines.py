@@ -10,7 +10,7 @@ _LONGEST_LINE = 1000
 _ADDRESS = rf"(?P<address>{ADDRESS_PATTERN})"
 _SLOT = r"(?P<address>[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}(?:\.\d)?)"
 TELLTALES = (
-    *("Xid", "IO_PAGE_FAULT", "DMAR", "Bus Error", "fallen off", "device handle", "mapping ", "not yet init"),
+    *("Xid", "IO_PAGE_FAULT", "DMAR", "Bus Error", "AER: ", "fallen off", "device handle", "mapping ", "not yet init"),
     *("cudaError", "ERROR_", "ailure", "rror 205", "rror 711", "rror 802", "rror: ", "code="),
 )
 _PATTERNS: tuple[tuple[ClueKind, int | None, re.Pattern[str]], ...] = tuple(
@@ -24,11 +24,12 @@ _PATTERNS: tuple[tuple[ClueKind, int | None, re.Pattern[str]], ...] = tuple(
                 None,
                 rf"Unable to determine the device handle for GPU ?(?:\d+: )?{_SLOT}: (?:Unknown Error|GPU is lost)",
             ),
-            ("gpu-lost", None, r"GPU has fallen off the bus"),
+            ("gpu-lost", None, r"(?:^|NVRM: |pid=.{0,60}, |79, )(?:GPU has )?fallen off the bus"),
             ("iommu-fault", None, rf"IO_PAGE_FAULT device={_ADDRESS}"),
             ("iommu-fault", None, rf"(?:nvidia )?{_ADDRESS}: AMD-Vi: Event logged \[IO_PAGE_FAULT"),
             ("iommu-fault", None, rf"DMAR: ?\[DMA (?:Read|Write)[^\]]*\] Request device \[{_ADDRESS}\]"),
-            ("aer", None, rf"{_ADDRESS}: (?:AER: )?PCIe Bus Error: severity=\w"),
+            ("aer", None, rf"(?:nvidia )?{_ADDRESS}: (?:AER: )?(?:PCIe Bus Error: severity=|aer_status: )\w"),
+            ("aer", None, rf"AER: .{{0,40}}error (?:message )?received(?::| from) {_ADDRESS}"),
             ("cuda-error", 205, r"mapping of buffer object failed|cudaErrorMapBufferObjectFailed|ERROR_MAP_FAILED"),
             ("cuda-error", 711, r"peer mapping resources exhausted|cudaErrorTooManyPeers|ERROR_TOO_MANY_PEERS"),
             ("cuda-error", 802, r"system not yet initialized|cudaErrorSystemNotReady|ERROR_SYSTEM_NOT_READY"),
@@ -48,7 +49,7 @@ def clues_in(lines: Iterable[str]) -> tuple[Clue, ...]:
 
 
 def clue_in(line: str) -> Clue | None:
-    line = line[:_LONGEST_LINE]
+    line = line[:_LONGEST_LINE].replace("device [0x", "device [").replace(":0x00.", ":00.")
     for kind, code, pattern in _PATTERNS:
         if match := pattern.search(line):
             fields = match.groupdict()

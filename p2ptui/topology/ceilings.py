@@ -54,7 +54,7 @@ class Ceilings:
         tree = self._tree
         if not (tree.way(pair.a) and tree.way(pair.b)):
             return None
-        whole = tree.shares_switch(pair.a, pair.b) or (tree.is_placed(pair.a) and tree.is_placed(pair.b))
+        whole = tree.is_whole_path_seen(pair.a, pair.b)
         found = self._narrowest(tree.hops_between(pair.a, pair.b), whole)
         crosses = tree.crosses_sockets(pair.a, pair.b)
         if found and (crosses or (crosses is None and pair.path in ("SYS", None))):

@@ -4,9 +4,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 
+from msgspec.structs import replace
+
 from p2ptui.model.address import short_address
 from p2ptui.model.machine import Machine, PathClass
-from p2ptui.model.pci import Device, PortType
+from p2ptui.model.pci import Device, Link, PortType
 
 
 def lowest(values: Iterable[int | None]) -> int | None:
@@ -54,6 +56,9 @@ class Tree:
         self.gpus = {gpu.index: gpu for gpu in machine.gpus}
         self.gpu_at = {gpu.bus_id: gpu for gpu in machine.gpus if gpu.bus_id}
         self.devices = {device.bus_id: device for device in machine.devices}
+        self._is_guest = machine.is_guest
+        if self._is_guest:  # a hypervisor makes up its bridges' speeds
+            self.devices |= {d.bus_id: replace(d, link=Link()) for d in machine.devices if d.kind == "bridge"}
         self._sockets = machine.host.sockets
         self._graph: nx.DiGraph[str] = nx.DiGraph()
         self._graph.add_nodes_from(self.devices)
@@ -117,7 +122,10 @@ class Tree:
     def is_placed(self, gpu: int) -> bool:
         """Whether the GPU's whole way to a root port is visible. In most virtual machines it is not."""
         way = self.way(gpu)
-        return bool(way and way[-1].port and way[-1].port.root_bus)
+        return bool(way and way[-1].port and way[-1].port.root_bus) and not self._is_guest
+
+    def is_whole_path_seen(self, a: int, b: int) -> bool:
+        return (self.is_placed(a) and self.is_placed(b)) or (self.shares_switch(a, b) and not self._is_guest)
 
     def path_class(self, a: int, b: int) -> PathClass | None:
         one, other = self.device_of(a), self.device_of(b)

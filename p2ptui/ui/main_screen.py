@@ -1,5 +1,6 @@
 """The main screen's keys."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from itertools import combinations
 from typing import ClassVar
@@ -99,27 +100,28 @@ class MainScreen(PanesScreen):
 
     def action_verify(self) -> None:
         targets, name = self.targets()
-        self._submit(f"verify {name}", self.session.planner(targets).verify())
+        self._submit(f"verify {name}", self.session.planner(targets).verify)
 
     def action_verify_all(self) -> None:
-        self._submit("verify all", self.session.planner(self._among(set())).verify())
+        self._submit("verify all", lambda: self.session.planner(self._among(set())).verify())
 
     def action_copy(self) -> None:
         targets, name = self.targets()
         src, dst = self.matrix.cursor
         if targets.pairs and not self.marks:
             targets, name = Targets(((int(src), int(dst)),)), direction(src, dst)
-        self._submit(f"copy {name}", self.session.planner(targets).copy())
+        self._submit(f"copy {name}", self.session.planner(targets).copy)
 
     def action_together(self) -> None:
-        if jobs := self.session.planner(self._among(self.marks)).together():
-            self._submit("together", jobs)
+        marks = set(self.marks)
+        if len(self._among(marks).gpus) > 1:
+            self._submit("together", lambda: self.session.planner(self._among(marks)).together())
         else:
             self._tell("Running together takes at least two GPUs.")
 
     def action_soak(self) -> None:
         targets, name = self.targets()
-        self._submit(f"soak {name}", self.session.planner(targets).soak())
+        self._submit(f"soak {name}", self.session.planner(targets).soak)
 
     def action_access(self, both_ways: bool) -> None:
         targets, name = self.targets()
@@ -182,16 +184,18 @@ class MainScreen(PanesScreen):
             self.app.copy_to_clipboard(text)
 
     def _among(self, gpus: set[int]) -> Targets:
-        chosen = tuple(sorted(gpus or (gpu.index for gpu in self.facts.gpus.values() if gpu.state != "hidden")))
+        chosen = tuple(
+            sorted(gpus or (gpu.index for gpu in self.session.rig.state.snapshot.gpus if gpu.state != "hidden"))
+        )
         return Targets(tuple(combinations(chosen, 2)), chosen)
 
-    def _submit(self, name: str, jobs: list[Job]) -> None:
-        if not jobs:
+    def _submit(self, name: str, plan: Callable[[], list[Job]]) -> None:
+        if not plan():
             self._tell("Nothing to run: no GPU is visible, or none of the routes chosen with o applies here.")
             return
         if self.matrix.shown_layer in ("path", "permitted"):
             self.matrix.shown_layer = "GB/s"
-        self.session.submit(name, jobs)
+        self.session.submit(name, plan)
 
     def _copy(self, command: str | None) -> None:
         """Terminals do not confirm OSC 52, and tmux often ignores it, so a file gets the text too."""

@@ -102,8 +102,10 @@ class Session:
     def planner(self, targets: Targets) -> Planner:
         return Planner(targets, self.options, self.rig.state.is_refused)
 
-    def submit(self, name: str, jobs: Sequence[Job]) -> None:
+    def submit(self, name: str, plan: Callable[[], list[Job]]) -> None:
         async def work(runner: Runner) -> Span:
+            await in_thread(runner.survey)
+            jobs = plan()
             force = await self._may_disturb(runner, {gpu for job in jobs for gpu in job.gpus})
             if force is None or not await self._accepts_risk(jobs):
                 return Span("- declined", "dim")

@@ -74,4 +74,4 @@ class WatchScreen(SessionScreen):
     def action_load(self) -> None:
         if self.rows:
             gpus = self.rows[self.links.position].gpus[:1]
-            self.session.submit(f"load {gpu_names(gpus)}", self.session.planner(Targets(hosts=gpus)).load())
+            self.session.submit(f"load {gpu_names(gpus)}", self.session.planner(Targets(hosts=gpus)).load)

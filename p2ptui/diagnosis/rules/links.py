@@ -13,7 +13,7 @@ from p2ptui.model.words import gpu_names, listed, rate_text, speed_text
 from p2ptui.topology.rates import payload_gbps
 from p2ptui.topology.tree import Hop, lowest
 
-_XID_NVLINK = 74
+_NVLINK_XIDS = (74, *range(144, 151))
 _MOST_NVLINK_ERRORS = 100  # a minute: DCGM's limit for CRC errors
 
 
@@ -142,13 +142,14 @@ def link_errors(facts: Facts) -> Finding | None:
     ]
     if seen:
         return _report("link-errors", "warning", "a link is gathering errors", seen, remedies)
+    of_gpu = any(clue.text.startswith("nvidia") for clue in logged)
     if not logged or (facts.gpus and all(map(facts.tree.is_placed, facts.gpus))):
         return None
     return finding(
         "link-errors",
-        "info",
-        "The kernel logged PCIe errors, on a link that may lead to a GPU",
-        confirmed=False,
+        "warning" if of_gpu else "info",
+        "The kernel logged PCIe errors " + ("for a GPU" if of_gpu else "on a link that may lead to a GPU"),
+        confirmed=of_gpu,
         bus_ids=(clue.bus_id for clue in logged),
         evidence=some(clue.text for clue in logged),
         remedies=[look("See what is below that port", "lspci -tv"), *remedies],
@@ -201,6 +202,18 @@ def _active_nvlinks(gpu: Gpu) -> int:
     return sum(link.active for link in gpu.nvlinks or ())
 
 
+def _unlinked_modules(facts: Facts) -> list[tuple[int, str]]:
+    """SXM modules that the matrix shows with no NVLink, among others that have them."""
+    linked = {gpu for pair in facts.pairs if pair.nvlinks for gpu in (pair.a, pair.b)}
+    judged = {gpu for pair in facts.pairs if pair.nvlinks == 0 for gpu in (pair.a, pair.b)}
+    models = {facts.gpus[gpu].name for gpu in linked}
+    return [
+        (gpu.index, f"GPU{gpu.index} has no NVLink to any GPU, while others of its model have.")
+        for gpu in map(facts.gpus.__getitem__, sorted(judged - linked))
+        if cards.is_module(gpu) and gpu.name in models and not gpu.mig and gpu.state != "lost"
+    ]
+
+
 def nvlink_down(facts: Facts) -> Finding | None:
     certain, likely = [], []
     for gpu in facts.gpus.values():
@@ -214,9 +227,10 @@ def nvlink_down(facts: Facts) -> Finding | None:
         text = f"GPU{gpu.index}: {active} NVLinks are up; down: {listed(down)}"
         if active < most and not facts.is_guest:
             certain.append((gpu.index, f"{text}. Another GPU of this model has {most} up."))
-        elif active and cards.is_module(gpu):
+        elif cards.is_module(gpu) and (active or len(facts.gpus) > 1):
             likely.append((gpu.index, f"{text}. Most baseboards wire every link, though not all do."))
-    logged = facts.clues("xid", _XID_NVLINK)
+    likely += _unlinked_modules(facts)
+    logged = [clue for clue in facts.clues("xid") if clue.code in _NVLINK_XIDS]
     seen = certain or likely
     if not (seen or logged):
         return None

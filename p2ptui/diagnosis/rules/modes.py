@@ -82,6 +82,7 @@ def virtualized(facts: Facts) -> Finding | None:
             Remedy("If P2P is refused, ask for whole GPUs with one clique ID", "provider", "cost", True)
             if any(pair.permitted is False for pair in facts.pairs)
             else None,
+            None if facts.snapshot.results else look("Measure instead", "p2ptui check"),
         ],
     )
 

@@ -30,7 +30,7 @@ def normal_reason(facts: Facts, pair: Pair) -> str | None:
         return None
     if facts.is_geforce(pair):
         return "normal for these cards"
-    if one.name and other.name and one.compute_capability != other.compute_capability:
+    if cards.are_unlike(one, other):
         return "normal between unlike GPUs"
     if refusal(pair) == "TNS" or (refusal(pair) is None and facts.may_cross_sockets(pair)):
         return "normal between this platform's root complexes"
@@ -47,6 +47,21 @@ def _staged_rate(facts: Facts, pairs: Sequence[Pair]) -> str:
     return f"Training still works: CUDA and NCCL copy through the host{measured}."
 
 
+def _has_staged(facts: Facts, pairs: Sequence[Pair]) -> bool:
+    return any(facts.outcomes.state(pair.a, pair.b) == "staged" for pair in pairs)
+
+
+def _may_be_bridged(facts: Facts, pair: Pair) -> bool:
+    """Nothing says how the pair is wired, and its cards take a bridge and do P2P or have a link up."""
+    takes_bridge = all(map(cards.needs_bridge, facts.cards_of(pair)))
+    return (
+        pair.nvlinks is None
+        and takes_bridge
+        and pair.permitted is not False
+        and {pair.a, pair.b} <= facts.gpus_with_peers
+    )
+
+
 def _models(facts: Facts, pairs: Sequence[Pair]) -> str:
     return listed(sorted({cards.short_name(gpu) for pair in pairs for gpu in facts.cards_of(pair) if gpu.name}), 3)
 
@@ -58,7 +73,7 @@ def p2p_unavailable(facts: Facts) -> Finding | None:
     reasons = Counter(normal_reason(facts, pair) for pair in pairs)
     odd = [pair for pair in pairs if not normal_reason(facts, pair)]
     statuses = Counter(map(refusal, pairs))
-    unnamed = any(not facts.gpus[pair.a].name and refusal(pair) in ("CNS", "GNS", None) for pair in odd)
+    unnamed = any(not cards.is_named(facts.gpus[pair.a]) and refusal(pair) in ("CNS", "GNS", None) for pair in odd)
     which = "every pair" if len(pairs) == len(facts.pairs) > 1 else pair_names(ends_of(pairs))
     return finding(
         "p2p-unavailable",
@@ -84,6 +99,7 @@ def p2p_unavailable(facts: Facts) -> Finding | None:
         remedies=[
             look("Find out the model", "nvidia-smi -L") if unnamed else None,
             look("Read the driver's reason", "nvidia-smi topo -p2p r") if odd and None in statuses else None,
+            look("Measure the way through the host", "p2ptui check") if not _has_staged(facts, pairs) else None,
             look("Keep a job within GPUs that can talk directly", "p2ptui pick 2")
             if len(pairs) < len(facts.pairs)
             else None,
@@ -92,7 +108,9 @@ def p2p_unavailable(facts: Facts) -> Finding | None:
 
 
 def geforce_no_p2p(facts: Facts) -> Finding | None:
-    geforce = [pair for pair in facts.pairs if facts.is_geforce(pair) and not pair.nvlinks]
+    geforce = [
+        pair for pair in facts.pairs if facts.is_geforce(pair) and not (pair.nvlinks or _may_be_bridged(facts, pair))
+    ]
     if broken := [pair for pair in geforce if (pair.a, pair.b) in facts.failed_pairs]:
         return finding(
             "geforce-no-p2p",
@@ -200,11 +218,13 @@ def force_setting(facts: Facts) -> str | None:
 def p2p_forced(facts: Facts) -> Finding | None:
     setting = force_setting(facts)
     pairs = [pair for pair in facts.pairs if not pair.nvlinks]
-    if not setting or not pairs:
+    if not setting or (facts.gpus and not pairs):
         return None
     allowed = [pair for pair in pairs if pair.permitted is not False]
     unproven = [pair for pair in allowed if not facts.is_verified(pair)]
-    if not allowed:
+    if not pairs:
+        status = "OK proves nothing until verified"
+    elif not allowed:
         status = "it forbids P2P"
     elif any((pair.a, pair.b) in facts.failed_pairs for pair in allowed):
         status = "direct copies fail under it"

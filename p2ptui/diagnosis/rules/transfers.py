@@ -28,6 +28,7 @@ from p2ptui.topology.rates import line_gbps
 
 _SHARE_OF_STAGED = 0.8
 _SHARE_OF_CEILING = 0.6
+_CRAWL_GBPS = 0.7
 _LARGE_BYTES = 32 * MIB
 _TIMER_SLACK = 1.03
 
@@ -70,17 +71,7 @@ def _p2p_failure(facts: Facts, id: str, verdict: Verdict, symptom: str) -> Findi
 
 
 def p2p_corrupt(facts: Facts) -> Finding | None:
-    found = _p2p_failure(facts, "p2p-corrupt", "corrupt", "deliver wrong data")
-    if found or not (clues := facts.clues("mismatch")):
-        return found
-    return finding(
-        "p2p-corrupt",
-        "error",
-        "A copy delivered wrong data, and the tool that saw it did not say where",
-        confirmed=False,
-        evidence=some(clue.text for clue in clues),
-        remedies=[stop_gap(facts), verify(facts.pairs)],
-    )
+    return _p2p_failure(facts, "p2p-corrupt", "corrupt", "deliver wrong data")
 
 
 def p2p_hang(facts: Facts) -> Finding | None:
@@ -158,7 +149,7 @@ def slowness(facts: Facts, result: Result) -> str | None:
     expected = facts.expect(result.src, result.dst)
     if expected and expected.hops_known and gbps < _SHARE_OF_CEILING * expected.low_gbps:
         return f"{figure}, against {expected} expected from {expected.limit}"
-    return None
+    return f"{figure}, less than almost any link carries" if not expected and gbps < _CRAWL_GBPS else None
 
 
 def slow_results(facts: Facts) -> list[tuple[Result, str]]:
@@ -170,10 +161,12 @@ def p2p_slow(facts: Facts) -> Finding | None:
     if not slow:
         return None
     pairs = _pairs(facts, [result for result, _ in slow])
+    compared = [r for r, _ in slow if facts.expect(r.src, r.dst) or facts.outcomes.figure(r.src, r.dst, direct=False)]
     return finding(
         "p2p-slow",
-        "warning",
+        "warning" if compared else "info",
         f"Direct copies are slow on {pair_names(ends_of(pairs))}",
+        confirmed=any(result.direct for result in compared),
         pairs=pairs,
         evidence=some(why for _, why in slow),
         remedies=[

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import sys
 from pathlib import Path
 from typing import Any, Literal
 
@@ -84,6 +85,9 @@ def read_processes(nvml: Handle, root: Path) -> tuple[Process, ...] | None:
         running = nvml("GetComputeRunningProcesses_v2")  # drivers before 510
     if running is None:
         return None
+    if sys.platform == "win32":  # WDDM lists every desktop program as a compute process too
+        desktop = {entry.pid for entry in nvml("GetGraphicsRunningProcesses") or ()}
+        running = [entry for entry in running if entry.pid not in desktop]
     return tuple(Process(entry.pid, read_text(root / f"proc/{entry.pid}/comm")) for entry in running)
 
 

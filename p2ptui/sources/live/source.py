@@ -27,6 +27,7 @@ class LiveSource:
         self._log = KernelLog(root)
         self._handles: dict[int, nvml.Handle] = {}
         self._machine = Machine()
+        self._only_ours: set[str | None] | None = None  # on a shared host
         self._sampler: LiveSampler | None = None
 
     def read(self) -> Machine:
@@ -37,6 +38,8 @@ class LiveSource:
         devices = {device.bus_id: device for device in found}
         hidden = hidden_gpus(gpus, self._environment)
         gpus = [self._join(gpu, devices, gpu.index in hidden) for gpu in gpus]
+        if (host.container or "SLURM_JOB_ID" in self._environment) and all(gpu.bus_id for gpu in gpus):
+            self._only_ours = {gpu.bus_id for gpu in gpus}
         system = nvml.Caller("System")
         cuda = system("GetCudaDriverVersion")
         host = replace(
@@ -52,19 +55,23 @@ class LiveSource:
             gpus=tuple(gpus),
             pairs=tuple(self._read_pair(a, b) for a, b in combinations(gpus, 2)),
             devices=tuple(devices.values()),
-            clues=tuple(clue for clue in self._log.new_clues() if not _is_outdated(clue, gpus)),
+            clues=tuple(c for c in self._log.new_clues() if not (_is_outdated(c, gpus) or self._is_anothers(c))),
         )
         return self._machine
 
     def sample(self, traffic: bool) -> Sample:
         self._sampler = self._sampler or LiveSampler(self._machine, self._handles, self._sysfs, self._log)
-        return self._sampler.sample(traffic)
+        sample = self._sampler.sample(traffic)
+        return replace(sample, clues=tuple(clue for clue in sample.clues if not self._is_anothers(clue)))
 
     def processes(self, gpu: int) -> tuple[Process, ...] | None:
         return read_processes(self._handles[gpu], self._root) if gpu in self._handles else None
 
     def set_loaded(self, gpus: Collection[int]) -> None:
         """Real links wake by themselves."""
+
+    def _is_anothers(self, clue: Clue) -> bool:
+        return self._only_ours is not None and clue.kind in ("xid", "gpu-lost") and clue.bus_id not in self._only_ours
 
     def _read_gpus(self, on_linux: bool) -> list[Gpu]:
         call = nvml.Caller("Device")
@@ -100,4 +107,4 @@ class LiveSource:
 def _is_outdated(clue: Clue, gpus: list[Gpu]) -> bool:
     """The log says that a GPU fell off the bus, but it has been reset since and answers again."""
     says_lost = clue.kind == "gpu-lost" or (clue.kind == "xid" and clue.code == XID_FELL_OFF_BUS)
-    return says_lost and any(gpu.bus_id == clue.bus_id and gpu.state != "lost" for gpu in gpus)
+    return says_lost and any(clue.bus_id in (gpu.bus_id, None) and gpu.state != "lost" for gpu in gpus)

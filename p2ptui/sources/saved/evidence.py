@@ -125,8 +125,11 @@ class Evidence:
         self.figures.append((src, dst, result))
 
     def add_clue(self, clue: Clue) -> None:
-        if len(self.clues) < _MOST_CLUES or clue.kind not in ("link", "acs", "aer", "iommu-fault"):
+        if len(self.clues) < _MOST_CLUES or clue.kind not in ("link", "acs", "aer", "iommu-fault", "hint"):
             self.clues[clue] = None
+
+    def add_hint(self, suggests: str, text: str) -> None:
+        self.add_clue(Clue("hint", " ".join(text.split())[:160], suggests=suggests))
 
     def note(self, text: str) -> None:
         self.notes[text] = None

@@ -122,6 +122,8 @@ def _finish(block: _Block, evidence: Evidence, is_closed: bool) -> None:
     if block.bus_id is None:
         return
     sheet = evidence.device(block.bus_id)
+    if "LnkCap" not in own and not block.config and sheet.get("kind") in ("gpu", None):
+        _read_tags(own.get("LnkSta", ""), evidence)
     if block.config:
         _read_config(block.bus_id, bytes(block.config), sheet)
     sheet.state(**asdict(_link(own)), acs=_acs(own.get("ACSCtl", "")))
@@ -173,9 +175,18 @@ def _read_strays(entries: list[tuple[str, str]], evidence: Evidence) -> None:
         elif key == "LnkCap":
             capability = text
         elif key == "LnkSta":
+            if not capability:
+                _read_tags(text, evidence)
             link = _link({"LnkCap": capability, "LnkSta": text})
             evidence.add_clue(Clue("link", f"LnkSta: {' '.join(text.split())[:100]}", link=link))
             capability = ""
+
+
+def _read_tags(status: str, evidence: Evidence) -> None:
+    """With no LnkCap line, lspci's own tags are all there is to go on."""
+    for pattern, suggests in ((r"x[1-9]\d? \(downgraded", "link-narrow"), (r"GT/s \(downgraded(?!.*x0)", "link-idle")):
+        if re.search(pattern, status):
+            evidence.add_hint(suggests, f"LnkSta: {status}")
 
 
 def _link(entries: dict[str, str]) -> Link:
@@ -189,7 +200,7 @@ def _link(entries: dict[str, str]) -> Link:
         return valid_width(int(match[1])) if match else None
 
     return Link(
-        generation("LnkSta"),
+        None if "Width x0" in entries.get("LnkSta", "") else generation("LnkSta"),  # an empty slot
         width("LnkSta"),
         generation("LnkCap"),
         width("LnkCap"),

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from p2ptui.model.address import address_order, bus_of
 from p2ptui.model.base import HOST, Endpoint, Record
-from p2ptui.model.machine import XID_FELL_OFF_BUS, Gpu, Host, NvLink, Pair, is_permitted
+from p2ptui.model.machine import XID_FELL_OFF_BUS, Clue, Gpu, Host, NvLink, Pair, is_permitted
 from p2ptui.model.pci import Device, Link, check_depth
 from p2ptui.model.results import Result
 from p2ptui.model.snapshot import Snapshot
@@ -30,6 +30,12 @@ def merge(evidence: Evidence) -> Snapshot:
         gpus = tuple(
             replace(g, bar1_bytes=g.bar1_bytes or size) for g, size in zip(gpus, evidence.bar1_in_order, strict=True)
         )
+    linked_models = {gpu.name for gpu in gpus if any(link.active for link in gpu.nvlinks or ())}
+    for gpu in gpus:
+        if numbering.sheets[gpu.index].get("no_nvlink_up") and gpu.name in linked_models and not gpu.mig:
+            evidence.add_hint(
+                "nvlink-down", f"GPU{gpu.index}: all links are inactive. That is normal only for an unbridged card."
+            )
     directions: dict[tuple[int, int], Sheet] = {}
     for (src, dst), sheet in evidence.directions.items():
         if src in numbering.index_of and dst in numbering.index_of:
@@ -48,10 +54,20 @@ def merge(evidence: Evidence) -> Snapshot:
         gpus=gpus,
         pairs=pairs,
         devices=tuple(devices.values()),
-        clues=tuple(evidence.clues),
+        clues=tuple(clue for clue in evidence.clues if not _is_settled(clue, devices, pairs)),
         notes=(*_disagreements(sheets), *evidence.notes),
         results=tuple(dict.fromkeys(_results(evidence, numbering))),
     )
+
+
+def _is_settled(clue: Clue, devices: dict[str, Device], pairs: tuple[Pair, ...]) -> bool:
+    """Whether the input has the facts that a hint only points to."""
+    gpus = [device for device in devices.values() if device.kind == "gpu"]
+    if clue.suggests in ("link-narrow", "link-idle"):
+        return bool(gpus) and all(gpu.link.width and gpu.link.max_width for gpu in gpus)
+    if clue.suggests == "iommu-translating":
+        return bool(gpus)  # the same log would have put them in IOMMU groups
+    return clue.suggests == "p2p-unavailable" and any(pair.permitted is not None for pair in pairs)
 
 
 def _filled(kind: type[Filled], sheet: Sheet, /, **fields: Any) -> Filled:
@@ -155,6 +171,7 @@ def _pair(
     read, write, atomics = (
         max(said(f), key=lambda status: status != "OK", default=None) for f in ("read", "write", "atomics")
     )
+    read = read or (None if said("cuda") else next(iter(said("doubtful_read")), None))
     cuda = all(said("cuda")) if said("cuda") else None
     nvlinks = max(said("nvlinks"), default=None)
     links_a, links_b = wired[a.index], wired[b.index]

@@ -19,8 +19,8 @@ _MOST_NVLINKS = 36
 
 
 def read(document: Document, evidence: Evidence) -> None:
-    for root, _ in xml_roots(document, "system", "NCCL topology XML"):
-        for cpu in root.iterfind("cpu"):
+    for root, _ in xml_roots(document, "system", "NCCL topology XML", ("<cpu ", "<pci busid")):
+        for cpu in (root, *root.iterfind("cpu")):
             evidence.host.hint(cpu_vendor=cpu.get("vendor"))
             _read_branch(
                 cpu, None, integer(cpu.get("numaid")), ranges(mask_bits(cpu.get("affinity"))) or None, evidence
@@ -87,5 +87,10 @@ def _read_ranks(document: Document, evidence: Evidence) -> None:
             evidence.note("nccl-tests ran on several hosts: only the first one's GPUs were read.")
             continue
         index = int(rank[2])
-        sheet = evidence.gpu(Numbered(numbering, visible[index] if index < len(visible) else index))
+        key = Numbered(numbering, visible[index] if index < len(visible) else index)
+        # Under a scheduler each rank sees its own GPU as device 0.
+        while evidence.gpu(key).get("place") not in (None, rank[3] or rank[4]):
+            key = Numbered(numbering, key.index + 1)
+        sheet = evidence.gpu(key)
+        sheet.state(place=rank[3] or rank[4])
         sheet.state(name=rank[5].strip()[:80] or None, bus_id=parse_address(rank[4] or ""), bus=rank[3])

@@ -9,7 +9,6 @@ import msgspec
 
 from p2ptui.model.address import parse_address
 from p2ptui.model.base import HOST, Record
-from p2ptui.model.machine import Clue
 from p2ptui.model.results import Result, Route
 from p2ptui.sources.saved.document import Document
 from p2ptui.sources.saved.evidence import End, Evidence, Numbered
@@ -60,13 +59,15 @@ class _Run:
                 self._evidence.direction(src, dst).hint(cuda=False)
 
     def add_mismatch(self, key: str) -> None:
-        self._evidence.add_clue(Clue("mismatch", f"nvbandwidth found an invalid value in {key or 'one of its tests'}."))
+        self._evidence.add_hint("p2p-corrupt", f"nvbandwidth found an invalid value in {key or 'one of its tests'}.")
 
     def add_matrix(self, key: str, cells: Cells) -> None:
         """Direction comes from the test's key: the arrows in the titles of GPU-to-GPU tests point against the data."""
         test = _TEST.fullmatch(key)
         if not test or (test[1] == "device_to_device") != bool(test[2]):
-            self._evidence.note("Of nvbandwidth's tests, only the lone one-way copies are read.")
+            for _, column in cells:
+                self._evidence.gpu(self._gpu(column))
+            self._evidence.note("Of nvbandwidth's tests, only the named, lone, one-way copies are read.")
             return
         pulls = test[2] == "read" or test[1] == "host_to_device"
         routes: tuple[Route, Route] = ("copy-push", "copy-pull") if test[3] == "ce" else ("kernel-write", "kernel-read")

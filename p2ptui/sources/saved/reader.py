@@ -20,6 +20,7 @@ from p2ptui.sources.saved import (
     smi_table,
     smi_topo,
     system,
+    telling_lines,
 )
 from p2ptui.sources.saved.document import Document, load
 from p2ptui.sources.saved.evidence import Evidence
@@ -38,6 +39,7 @@ READERS = (
     bandwidth_latency.read,
     nvbandwidth.read,
     system.read,
+    telling_lines.read,
 )
 WHAT_WE_READ = """\
 p2ptui reads:
@@ -108,7 +110,7 @@ def _read_output(documents: Sequence[Document]) -> Snapshot:
 
 def _most_telling(machine: Snapshot) -> str:
     bridges = [device for device in machine.devices if device.kind == "bridge"]
-    if not machine.gpus or not all(gpu.name for gpu in machine.gpus):
+    if not machine.gpus or not all(gpu.name and "..." not in gpu.name for gpu in machine.gpus):
         return "nvidia-smi -L"
     if any(pair.permitted is None for pair in machine.pairs):
         return "nvidia-smi topo -p2p r"

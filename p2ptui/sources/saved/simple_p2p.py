@@ -11,14 +11,16 @@ from p2ptui.sources.saved.evidence import Evidence, Numbered
 _TOOL = "simpleP2P"
 _SIZE_BYTES = 64 * MIB
 _COUNT = re.compile(r"CUDA-capable device count: (\d{1,3})\b")
-_ACCESS = re.compile(r"Peer access from (.{1,80}?) \(GPU(\d{1,3})\) -+> (.{1,80}?) \(GPU(\d{1,3})\) : (Yes|No)")
+_ACCESS = re.compile(
+    r"Peer(?:-to-Peer \(P2P\))? access from (.{1,80}?) \(GPU(\d{1,3})\) -+> (.{1,80}?) \(GPU(\d{1,3})\) : (Yes|No)"
+)
 _PAIR = re.compile(
     r"(?:Enabling peer access|cudaMemcpy) between GPU(\d{1,3}) and GPU(\d{1,3})(?:\.|: (?:(\d{1,5}\.\d\d) ?GB/s)?)"
 )
 _WRONG = re.compile(r"Verification error @ element \d+: val = (\S{1,60}),")
 _WORDS = (
     "CUDA-capable device count",
-    "Peer access from",
+    " access from ",
     " between GPU",
     "Verification error",
     "Test passed",

@@ -15,6 +15,7 @@ _LINK = "pci/pci_gpu_link_info"
 # Each field's section and key in the text, and its path in the XML.
 _FIELDS = {
     "name": ("", "product name", "product_name"),
+    "bus_id": ("", "bus id", "pci/pci_bus_id"),
     "serial": ("", "serial number", "serial"),
     "uuid": ("", "gpu uuid", "uuid"),
     "compute_mode": ("", "compute mode", "compute_mode"),
@@ -36,6 +37,10 @@ _VIRTUALIZATION = {"None": "none", "Pass-Through": "passthrough", "VGPU": "vgpu"
 _COMPUTE_MODES = {"Default": "default", "Exclusive_Process": "exclusive", "Prohibited": "prohibited"}
 _FABRIC = {"N/A": "none", "Not Supported": "none", "Not Started": "not-ready", "In Progress": "not-ready"}
 _MOST_STRAY_LINES = 8
+_OPENERS = (
+    *("Product Name", "MIG Mode", "Driver Model", "GPU Virtualization Mode", "Fabric"),
+    *("PCIe Generation", "Link Width", "BAR1 Memory Usage"),
+)
 
 
 def read(document: Document, evidence: Evidence) -> None:
@@ -52,15 +57,17 @@ def read(document: Document, evidence: Evidence) -> None:
                     evidence,
                 )
     read_to = -1
-    for number, line in document.find("GPU 0", "BAR1 Memory Usage", "PCIe Generation", "Link Width", "Attached GPUs"):
+    for number, line in document.find("GPU 0", "Attached GPUs", *_OPENERS):
         if attached := re.fullmatch(r"\s*Attached GPUs\s*: (\d{1,3})\s*", line):
             evidence.host.state(gpu_count=int(attached[1]))
         header = _GPU.match(line)
-        if number > read_to and (header or line.strip() in ("BAR1 Memory Usage", "PCIe Generation", "Link Width")):
+        if number > read_to and (header or line.partition(":")[0].strip() in _OPENERS):
             values, read_to = _read_block(document, number, has_header=bool(header))
             if values:
                 document.claim("nvidia-smi -q", number, read_to)
-                _apply(parse_address(header[1]) if header else None, values, evidence)
+                _apply(
+                    parse_address(header[1]) if header else parse_address(values.get("bus_id", "")), values, evidence
+                )
 
 
 def _read_block(document: Document, first: int, has_header: bool) -> tuple[dict[str, str], int]:
@@ -98,14 +105,23 @@ def _apply(bus_id: str | None, values: dict[str, str], evidence: Evidence) -> No
     generation, allowed, design = (valid_generation(_number(text(f), "")) for f in ("generation", "allowed", "design"))
     width, max_width = (valid_width(_number(text(field), "x")) for field in ("width", "max_width"))
     memory, bar1 = ((mib := _number(text(field), "MiB")) and mib * MIB for field in ("memory", "bar1"))
+    fabric = _FABRIC.get(text("fabric_state"))
+    if text("fabric_state") == "Completed" and not "Success".startswith(text("fabric_status")):
+        fabric = "not-ready"
     if bus_id is None:
         evidence.bar1_in_order += [bar1] if bar1 else []
         if generation or width:
             evidence.add_clue(Clue("link", "nvidia-smi -q", link=Link(generation, width, allowed, max_width)))
+        if text("virtualization") in ("Pass-Through", "VGPU"):
+            evidence.add_clue(Clue("guest", f"nvidia-smi reports {text('virtualization')} mode."))
+        for holds, suggests, field in (
+            (fabric == "not-ready", "fabric-down", "fabric_state"),
+            (text("mig") == "Enabled", "mig-enabled", "mig"),
+            (text("driver_model") == "WDDM", "wddm-mode", "driver_model"),
+        ):
+            if holds:
+                evidence.add_hint(suggests, f"nvidia-smi -q, for an unnamed GPU: {_FIELDS[field][0]} is {text(field)}.")
         return
-    fabric = _FABRIC.get(text("fabric_state"))
-    if text("fabric_state") == "Completed" and not "Success".startswith(text("fabric_status")):
-        fabric = "not-ready"
     model = text("driver_model") if text("driver_model") in ("WDDM", "TCC", "MCDM") else None
     evidence.gpu(bus_id).state(
         name=text("name")[:80] if text("name") not in ("", "N/A", "Unknown Error", "GPU is lost") else None,

@@ -20,18 +20,26 @@ def read(document: Document, evidence: Evidence) -> None:
     for number, line in document.find(":00.", ".0 O", ".0  O", ".0 N/A"):
         if row := _TABLE_ROW.match(line.strip()):
             _read_row(row, document, number, evidence)
+    for number, line in document.find(": NVIDIA ", ": Tesla ", ": GeForce ", ": Quadro "):
+        # PyTorch's and vLLM's environment reports print the list without its UUIDs.
+        if bare := re.fullmatch(r"\s*GPU (\d{1,3}): ((?:NVIDIA|Tesla|GeForce|Quadro) [\w \-]{2,70})", line.rstrip()):
+            evidence.gpu(Numbered(SMI, int(bare[1]))).hint(name=bare[2])
+            document.claim("nvidia-smi -L", number)
     for number, line in document.find("(UUID"):
         if listed := _LISTED.match(line):
             sheet = evidence.gpu(Numbered(SMI, int(listed[1])))
             sheet.state(name=listed[2], uuid=listed[3])
             _read_below_listing(sheet, document, number)
+            if "all links are inActive" in document.line(number + 1):
+                sheet.state(no_nvlink_up=True)
 
 
 def _read_row(row: re.Match[str], document: Document, number: int, evidence: Evidence) -> None:
     sheet = evidence.gpu(Numbered(SMI, int(row[1])))
     name = " ".join(row[2].split())
     # The table shortens long names, sometimes in the middle.
-    (sheet.hint if "..." in name else sheet.state)(name=name)
+    (sheet.hint if "..." in name else sheet.state)(name=None if name == "ERR!" else name)
+    sheet.state(virtualization="vgpu" if re.match(r"GRID .*-\d+[ABCQ]$", name) else None)
     sheet.state(bus_id=parse_address(row[4]))
     if row[3] in ("TCC", "WDDM", "MCDM"):
         sheet.state(driver_model=row[3])

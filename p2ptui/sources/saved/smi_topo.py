@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from p2ptui.model.machine import P2P_STATUSES, PATH_CLASSES
 from p2ptui.sources.saved.document import Document
-from p2ptui.sources.saved.evidence import SMI, Evidence, Numbered
+from p2ptui.sources.saved.evidence import SMI, Evidence, Numbered, Sheet
 
 _CELL = r"X|NV\d{1,2}|PIX|PXB|PHB|NODE|SYS|SOC|C2C|OK|CNS|GNS|TNS|NS|DR|U"
 _ROW = re.compile(rf"(?<!\S)GPU(\d{{1,3}})((?:\s+(?:{_CELL})(?!\S))+)((?:\s+(?:[\d,-]+|N/A)(?!\S)){{0,3}})")
@@ -45,7 +45,14 @@ def _read_table(table: _Table, document: Document, evidence: Evidence) -> None:
     rows = [row for row in table.rows if "X" not in row[1][: row[0]] and row[1][row[0] : row[0] + 1] in ([], ["X"])]
     if not rows:
         return
+    # With the header's start cut off, what is left of it still tells the last column.
+    remnant = re.match(
+        r"\W*(?:\S{0,4}\s+)?(?:GPU\d+\s+)*GPU(\d{1,3})\s+(?:CPU|NIC|mlx)", document.line(table.first_line - 1)
+    )
+    table.columns = table.columns or (int(remnant[1]) + 1 if remnant else None)
     columns = table.columns or rows[-1][0] + 1
+    if not table.columns and len(rows[0][1]) > columns:
+        document.notes.append(f"{document.name}: a matrix has no header, so there may be more GPUs than it has rows.")
     if table.columns:
         evidence.host.state(gpu_count=columns)
     for index in range(columns):
@@ -68,7 +75,7 @@ def _read_table(table: _Table, document: Document, evidence: Evidence) -> None:
                 continue
             sheet = evidence.direction(Numbered(SMI, index), Numbered(SMI, column))
             if cell in P2P_STATUSES:
-                (sheet.state if _command(table, document) else sheet.hint)(**dict.fromkeys(fields, cell))
+                _read_status(cell, sheet, fields, _command(table, document))
             elif cell.startswith("NV"):
                 sheet.state(nvlinks=int(cell[2:]))
             elif (path := "SYS" if cell == "SOC" else cell) in PATH_CLASSES:
@@ -80,6 +87,15 @@ def _read_table(table: _Table, document: Document, evidence: Evidence) -> None:
         ):
             cpus, node = _affinity(rest, table.header, may_be_cut=is_last and not is_whole)
             evidence.gpu(Numbered(SMI, index)).state(cpus=cpus, numa_node=node)
+
+
+def _read_status(cell: str, sheet: Sheet, fields: list[str], command: str | None) -> None:
+    if command and command != "p":
+        sheet.state(**dict.fromkeys(fields, cell))
+    elif cell != "NS":
+        sheet.hint(read=cell)
+    elif not command:
+        sheet.hint(doubtful_read=cell)  # it may be of NVLink or atomics, so any other matrix outweighs it
 
 
 def _command(table: _Table, document: Document) -> str | None:

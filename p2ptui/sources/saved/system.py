@@ -73,13 +73,15 @@ def _read_driver_files(document: Document, evidence: Evidence) -> None:
 
 def _read_boot_log(document: Document, evidence: Evidence) -> None:
     domain = None
-    for number, line in document.find("Default domain type", "to iommu group", "on NUMA node", "limited by"):
+    for number, line in document.find("Default domain type", "to iommu group", "on NUMA node", "limited by", "[10de:"):
         if kind := re.search(r"iommu: Default domain type: (Translated|Passthrough)", line):
             domain = "DMA" if kind[1] == "Translated" else "identity"
         elif domain and (grouped := re.search(rf"({ADDRESS_PATTERN}): Adding to iommu group", line)):
             evidence.device(parse_address(grouped[1]) or grouped[1]).state(iommu=domain)
         elif node := re.search(r"pci_bus ([0-9a-f]{4,8}:[0-9a-f]{2}): on NUMA node (\d{1,3})\b", line):
             evidence.root_bus_nodes[node[1]] = int(node[2])
+        elif found := re.search(rf"pci ({ADDRESS_PATTERN}): \[10de:[0-9a-f]{{4}}\] type 00 class 0x030[02]00", line):
+            evidence.device(parse_address(found[1]) or found[1]).hint(kind="gpu")
         elif limited := _LIMITED.search(line):
             widths = valid_width(int(limited[2])), valid_width(int(limited[4]))
             evidence.device(parse_address(limited[1]) or limited[1]).hint(

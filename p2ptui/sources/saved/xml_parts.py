@@ -15,10 +15,15 @@ _MOST_ELEMENTS = 1_000_000
 _MOST_DOCUMENTS = 64
 
 
-def xml_roots(document: Document, tag: str, format: str) -> Iterator[tuple[Element, bool]]:
-    """Each element with this tag, and whether it is whole."""
+def xml_roots(
+    document: Document, tag: str, format: str, children: tuple[str, ...] = ()
+) -> Iterator[tuple[Element, bool]]:
+    """Each element with this tag, and whether it is whole. An excerpt may start at one of its `children`."""
     text = document.text
     starts = [match.start() for match in re.finditer(rf"<{tag}(?: version=|>)", text)]
+    if not starts and (inner := [at for child in children if (at := text.find(child)) >= 0]) and "busid=" in text:
+        text = f"{text[: min(inner)]}<{tag}>{text[min(inner) :]}"
+        starts = [min(inner)]
     if len(starts) > _MOST_DOCUMENTS:
         raise InputError(f"{document.name} holds more than {_MOST_DOCUMENTS} XML documents")
     if starts and "<!ENTITY" in text:

@@ -1,0 +1,38 @@
+"""Findings that rest on one telling line of pasted text, where the rule itself had too little to go on."""
+
+from collections.abc import Collection, Iterator
+
+from p2ptui.diagnosis.facts import Facts
+from p2ptui.diagnosis.wording import finding, look, some
+from p2ptui.model.findings import Finding, Severity
+
+_READ_LINKS = "sudo lspci -vvv"
+# id: severity, title, and the command that would settle it
+_HINTS: dict[str, tuple[Severity, str, str]] = {
+    "p2p-corrupt": ("error", "A copy delivered wrong data, and the tool did not say where", "p2ptui check"),
+    "p2p-error": ("error", "A P2P test ended in a CUDA error", "p2ptui check"),
+    "fabric-down": ("error", "The NVSwitch fabric seems not to be ready", "sudo journalctl -u nvidia-fabricmanager"),
+    "gpu-lost": ("info", "A GPU may have fallen off the bus", "sudo dmesg | grep -E 'Xid|fallen off'"),
+    "p2p-unavailable": ("info", "A test found no pair with peer access", "nvidia-smi -L; nvidia-smi topo -p2p r"),
+    "p2p-forced": ("info", "A driver override may supply the P2P answer", "grep Registry /proc/driver/nvidia/params"),
+    "iommu-translating": ("info", "An IOMMU, if there is one, translates DMA", "cat /sys/kernel/iommu_groups/*/type"),
+    "link-narrow": ("info", "Some link runs fewer lanes than it supports", _READ_LINKS),
+    "link-idle": ("info", "A low link speed at idle is normal power saving", "p2ptui check"),
+    "nvlink-down": ("info", "A GPU has no active NVLink, unlike the others", "nvidia-smi topo -m"),
+    "mig-enabled": ("info", "MIG is on for a GPU, which rules P2P out", "nvidia-smi"),
+    "wddm-mode": ("info", "Windows drives a GPU in WDDM mode, which normally rules P2P out", "nvidia-smi"),
+}
+
+
+def hinted(facts: Facts, raised: Collection[str]) -> Iterator[Finding]:
+    for id, (severity, title, command) in _HINTS.items():
+        clues = [clue for clue in facts.clues("hint") if clue.suggests == id]
+        if clues and id not in raised:
+            yield finding(
+                id,
+                severity,
+                title,
+                confirmed=False,
+                evidence=some((clue.text for clue in clues), 4),
+                remedies=[look("Settle it", command, root=command.startswith("sudo"))],
+            )

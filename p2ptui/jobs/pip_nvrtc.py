@@ -1,0 +1,16 @@
+"""CuPy 13, the last with a cuda11x wheel, does not look for NVRTC where pip puts it."""
+
+import ctypes
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+
+def preload(cuda_major: int) -> None:
+    """Once the library is in the process, CuPy finds it by name."""
+    for folder in sys.path:
+        libraries = Path(folder, "nvidia/cuda_nvrtc/lib")
+        for pattern in (f"libnvrtc-builtins.so.{cuda_major}*", f"libnvrtc.so.{cuda_major}*"):
+            for library in libraries.glob(pattern):
+                with suppress(OSError):  # CuPy's own message then names what is missing
+                    ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL)
