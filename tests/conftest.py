@@ -1,6 +1,7 @@
 import pytest
 
 from p2ptui.rig import journal
+from tests.ssh_server import ssh_server
 
 
 @pytest.fixture(autouse=True)
@@ -12,3 +13,9 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("TERM", "xterm-256color")
     for name in ("NO_COLOR", "TEXTUAL_THEME"):
         monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(scope="module")
+def ssh_config(tmp_path_factory):
+    with ssh_server(tmp_path_factory.mktemp("ssh")) as config:
+        yield config

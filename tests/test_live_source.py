@@ -226,3 +226,11 @@ def test_a_driver_with_no_gpu_says_so(host, tmp_path):
     host("k80-corrupt").gpus = []
     with pytest.raises(UnavailableError, match="no GPU"):
         read(tmp_path)
+
+
+def test_another_tenants_lost_gpu_is_not_ours(host, tmp_path):
+    nvml = host("1080ti-x8")
+    nvml.gpus = nvml.gpus[:2]
+    write(tmp_path / "dev/kmsg", "3,2,2,-;NVRM: Xid (PCI:0000:89:00): 79, GPU has fallen off the bus.")
+    assert "gpu-lost" in report_of(read(tmp_path))
+    assert "gpu-lost" not in report_of(read(tmp_path, SLURM_JOB_ID="7"))

@@ -18,6 +18,7 @@ from p2ptui.report.summary import interruption_text
 from p2ptui.rig import runner
 from p2ptui.rig.journal import Journal
 from p2ptui.rig.rig import open_demo, open_journaled
+from p2ptui.sources.demo import scenario as scenarios
 from p2ptui.sources.demo.scenario import Fault
 from p2ptui.sources.demo.source import DemoSource
 from tests.support import HEALTHY_PAIR, demo_machine, setup_of
@@ -270,3 +271,29 @@ def test_a_stuck_sample_delays_jobs_only_briefly_and_leaves_links_unknown(starte
     assert outcomes(jobs) == [("copy-push", "pass")]
     assert {load.generation for load in jobs.produced[0].links} == {None}
     assert "link-slow" not in [finding.id for finding in rig.state.facts().snapshot.findings]
+
+
+def test_corruption_outlives_a_cancellation(started):
+    _, jobs = started(faults=(Fault("dropped", "peer"),))
+    jobs.run([SOAK], report=lambda activity: activity.progress.results and jobs.cancel())
+    assert outcomes(jobs) == [("copy-push", "corrupt")]
+
+
+def test_a_job_right_after_a_cancellation_while_idle_runs(started):
+    _, jobs = started()
+    jobs.run([LOCAL])
+    jobs.cancel()
+    jobs.prepare()
+    jobs.run([LOCAL])
+    assert outcomes(jobs) == [("local", "pass")]
+
+
+def test_one_pairs_error_in_a_shared_job_is_not_blamed_on_the_others(started):
+    rig, jobs = started(open_demo("test", replace(scenarios.load("hgx-h100"), faults=(Fault("crash", "peer", (3,)),))))
+    jobs.run([Job((Flow(0, 1, "copy-push"), Flow(2, 3, "copy-push")), "together")])
+    assert rig.state.facts().failed_pairs == {(2, 3)}
+
+
+def test_a_short_soak_does_not_erase_a_long_ones_failure():
+    corrupt = replace(PASSED, verdict="corrupt", mode="soak", checked_bytes=10**12)
+    assert latest([corrupt, replace(PASSED, mode="soak", checked_bytes=10**9)]) == (corrupt,)

@@ -218,3 +218,9 @@ def test_a_pair_is_verified_only_by_every_direct_route_in_both_directions():
 )
 def test_whether_nccl_uses_p2p(path, vendor, count, environment, used):
     assert uses_p2p(Pair(0, 1, path, 0, True), Host(cpu_vendor=vendor, environment=environment), count) is used
+
+
+def test_a_hypervisors_made_up_links_raise_nothing():
+    emulated = [link(bus_id, generation=1, width=1, max_generation=1, max_width=1) for bus_id in (PORT, UPLINK)]
+    found = findings(gpus(virtualization="passthrough"), *emulated, result("pass", gbps=20))
+    assert {finding.severity for finding in found.values()} == {"info"}

@@ -64,7 +64,7 @@ def _fitted(text: str, width: int) -> str:
     if text[1].isdigit() and not text[0].isalpha():
         number = float(text[1:])
         return text[0] + (f"{number:.0f}" if number >= 0.95 else f"{number:.1f}"[1:])
-    return "N" + text[2:] if text.startswith("NV") else text[:width]
+    return "N" + text[2:] if text.startswith("NV") else text[:width] if text[0].isalpha() else text[0]
 
 
 class MatrixView:
@@ -92,6 +92,8 @@ class MatrixView:
         flag = "●" if enabled else ""
         spaced = width > 5
         text = _fitted(span.text, width - 1 - spaced)
+        if len(flag + text) > width:
+            text = text[1:]  # three digits leave room for one glyph only
         return Span((flag + text).rjust(width - spaced).ljust(width), span.role)
 
     def position(self, src: Endpoint, dst: Endpoint) -> tuple[int, int, int]:

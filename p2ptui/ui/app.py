@@ -41,7 +41,8 @@ class P2ptuiApp(App[None]):
     ) -> None:
         """With no rig, `problem` says why, and the simulated machines are offered."""
         self._own_filters = [BlankMerger(), *([AsciiFilter()] if ascii_only else [])]
-        super().__init__()
+        # Without this, Textual turns the terminal's own colours into black on black under NO_COLOR.
+        super().__init__(ansi_color="NO_COLOR" in os.environ or None)
         self._first_rig, self._problem = rig, problem
         self._interval_s, self._pace_s = interval_s, pace_s
         self.session: Session | None = None
@@ -87,7 +88,7 @@ class P2ptuiApp(App[None]):
 
     def _redraw(self) -> None:
         shown = [screen for screen in self.screen_stack if isinstance(screen, SessionScreen)]
-        if shown and shown[-1].is_mounted:
+        if shown and self.is_running and shown[-1].key_bar.is_attached:
             shown[-1].redraw()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:

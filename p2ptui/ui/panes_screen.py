@@ -42,6 +42,8 @@ class PanesScreen(SessionScreen):
         self.shows_findings = False
         self.pane = "matrix"
         self._subject: object = None
+        if session.rig.state.snapshot.results:
+            self.matrix.shown_layer = "GB/s"
 
     def compose(self) -> ComposeResult:
         yield from (self.title_bar, self._tabs)
@@ -128,7 +130,8 @@ class PanesScreen(SessionScreen):
             return line(Span(SAVED_HAS_NO_JOBS, "dim"))
         target = line(Span("Marked " if self.marks else "Target ", "dim"), Span(self.targets()[1], "title"))
         if not self.session.requests:
-            return target
+            untested = not self.session.rig.state.snapshot.results
+            return (*target, *line(Span("   v verifies it, a verifies all" if untested else "", "dim")))
         last = self.session.requests[-1]
         room = max(self.status_bar.columns - len(target[1].text) - len(last.name) - 14, 1)
         outcome = last.outcome or Span("")

@@ -89,7 +89,8 @@ class Session:
         state = self.rig.state
         if self.facts:
             time.sleep(_PUBLISH_INTERVAL_S)
-        while not (state.changed.wait(_STALE_CHECK_S) or self.stale_s):
+        was_stale = self.stale_s
+        while not (state.changed.wait(_STALE_CHECK_S) or self.stale_s or was_stale):
             pass
         state.changed.clear()
         return state.facts()
