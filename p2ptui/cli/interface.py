@@ -1,13 +1,18 @@
 """Start the interface, and leave a summary in the scrollback."""
 
 import os
+import shutil
 import sys
 from argparse import Namespace
-from concurrent.futures import ThreadPoolExecutor
 
 from p2ptui.cli import terminal
 from p2ptui.cli.machines import open_rig
 from p2ptui.model.errors import EXIT_OK, EXIT_UNDONE, UnavailableError
+from p2ptui.model.snapshot import Snapshot
+from p2ptui.report.lines import Span, line
+from p2ptui.report.summary import badge, gpu_lines, hardware, parting_lines
+
+_ENTER_SCREEN, _LEAVE_SCREEN = "\x1b[?1049h\x1b[H\x1b[2J", "\x1b[?1049l"
 
 
 def can_start(args: Namespace) -> bool:
@@ -18,23 +23,26 @@ def can_start(args: Namespace) -> bool:
 
 
 def run(args: Namespace) -> int:
-    # The driver takes a while to answer, and Textual to load, so they do it side by side.
-    with ThreadPoolExecutor(1) as pool:
-        opening = pool.submit(open_rig, args)
-        from p2ptui.report.summary import parting_lines
-        from p2ptui.ui.app import P2ptuiApp
-        from p2ptui.ui.terminals import tolerate_stray_bytes
-
-        rig, problem = None, None
-        try:
-            rig = opening.result()
-        except UnavailableError as error:
-            problem = str(error)
+    rig, problem = None, None
+    try:
+        rig = open_rig(args)
+    except UnavailableError as error:
+        problem = str(error)
     if not sys.stdin.isatty():
         os.dup2(os.open("/dev/tty", os.O_RDONLY), 0)  # the pipe has been read, and keys come from the terminal
-    tolerate_stray_bytes()
     sys.setswitchinterval(0.001)  # keys come first while another thread analyses results
-    app = P2ptuiApp(rig, problem, args.interval, terminal.ascii_only(args))
+    on_screen = rig is not None and sys.platform != "win32"
+    try:
+        if rig and on_screen:
+            _show_first_frame(rig.state.snapshot, args)
+        from p2ptui.ui.app import P2ptuiApp
+        from p2ptui.ui.terminals import adapt_driver
+
+        app = P2ptuiApp(rig, problem, args.interval, terminal.ascii_only(args))
+        adapt_driver(app, on_screen)
+    except BaseException:
+        terminal.write(_LEAVE_SCREEN * on_screen)
+        raise
     app.run()
     if app.session is None:
         terminal.tell(f"p2ptui: {problem}")
@@ -42,3 +50,10 @@ def run(args: Namespace) -> int:
     app.session.close()
     terminal.show(parting_lines(app.session.rig.state.facts().snapshot), args)
     return app.return_code or EXIT_OK
+
+
+def _show_first_frame(snapshot: Snapshot, args: Namespace) -> None:
+    """Textual takes longer to load than everything else together, so the GPUs are listed before it does."""
+    title = line(Span(" p2ptui ", "title accent"), hardware(snapshot), Span(f"  {badge(snapshot)}", "warn"))
+    terminal.write(_ENTER_SCREEN)
+    terminal.show([title, (), *gpu_lines(snapshot)][: shutil.get_terminal_size().lines - 1], args)

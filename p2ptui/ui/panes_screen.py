@@ -5,7 +5,6 @@ from itertools import combinations
 from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical
 
-from p2ptui.diagnosis.cards import short_name
 from p2ptui.diagnosis.facts import Facts
 from p2ptui.jobs.plan import Targets
 from p2ptui.model.base import HOST
@@ -15,6 +14,7 @@ from p2ptui.report.detail import detail, title
 from p2ptui.report.findings import finding_lines
 from p2ptui.report.lines import Line, Span, clipped, line, wrapped
 from p2ptui.report.marks import SEVERITY_MARKS
+from p2ptui.report.summary import gpu_lines
 from p2ptui.report.text import clique_lines, note_lines, together_lines
 from p2ptui.report.tree import NVLINK_ROW
 from p2ptui.ui.bars import TabBar
@@ -113,9 +113,8 @@ class PanesScreen(SessionScreen):
         layer = f"Pairs: {self.matrix.shown_layer}"
         self._tabs.update([(pane, layer if pane == "matrix" else _TAB_NAMES[pane]) for pane in self.panes], self.pane)
         if facts is None:
-            gpus = self.session.rig.state.snapshot.gpus
             pane = self.tree_pane if self.tree_pane.display else self.detail
-            pane.show([line("  ", Span(f"GPU{gpu.index}", "title"), f" {short_name(gpu)}") for gpu in gpus])
+            pane.show(gpu_lines(self.session.rig.state.snapshot))
             self.draw_bars(line(Span("Reading the topology…", "dim")))
             return
         self._draw_findings(facts)

@@ -10,6 +10,7 @@ from functools import partial
 
 from rich.segment import Segment
 from rich.style import Style
+from textual.app import App
 from textual.color import Color
 from textual.filter import LineFilter
 
@@ -44,12 +45,25 @@ def _blank(style: Style | None) -> object:
     return style.bgcolor
 
 
-def tolerate_stray_bytes() -> None:
-    """Textual decodes input strictly, so one Latin-1 key press would end the program."""
-    if sys.platform != "win32":
-        from textual.drivers import linux_driver
+def adapt_driver(app: App[None], on_alternate_screen: bool) -> None:
+    if sys.platform == "win32":
+        return
+    from textual.drivers import linux_driver
 
-        vars(linux_driver)["getincrementaldecoder"] = lambda name: partial(codecs.getincrementaldecoder(name), "ignore")
+    # Textual decodes input strictly, so one Latin-1 key press would end the program.
+    vars(linux_driver)["getincrementaldecoder"] = lambda name: partial(codecs.getincrementaldecoder(name), "ignore")
+
+    class Driver(linux_driver.LinuxDriver):
+        skips_switch = on_alternate_screen
+
+        def write(self, data: str) -> None:
+            # Switching again would clear the first frame, and lose the cursor's place in the scrollback.
+            if self.skips_switch and data == "\x1b[?1049h":
+                self.skips_switch = False
+            else:
+                super().write(data)
+
+    app.driver_class = Driver
 
 
 def leave_on_signals(stop_jobs: Callable[[], None], leave: Callable[[], None]) -> None:

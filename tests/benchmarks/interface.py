@@ -50,6 +50,8 @@ def beside_nvitop():
     ours, theirs = (
         [median(times), *idle(command)] for times, (command, _) in zip(zip(*starts, strict=True), commands, strict=True)
     )
+    ready_s = median(first_frame_s(P2PTUI, b"Target") for _ in range(7))
+    print(f"whole screen, taking keys: {ready_s:.2f} s, {ready_s / theirs[0]:.2f} times nvitop's first frame")
     for row, at, scale, target in (("first frame, s", 0, 1, 1.5), ("idle CPU, %", 1, 100, 2), ("memory, MB", 3, 1, 2)):
         ratio = ours[at] / theirs[at]
         print(

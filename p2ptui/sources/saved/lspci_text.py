@@ -15,7 +15,7 @@ from p2ptui.sources.saved.evidence import Evidence, Sheet
 _HEADER = re.compile(rf"\s*({ADDRESS_PATTERN}) +([A-Z0-9][^:\[]{{2,50}}?)(?: \[([0-9a-f]{{4}})\])?: (\S.*)")
 _SELECTED = re.compile(rf"lspci .{{0,40}}?-\w*s *({ADDRESS_PATTERN}|[0-9a-f]{{2}}:[0-9a-f]{{2}}(?![.:\w]))")
 _MASKED_GPU = re.compile(r"\s*([^\s:]{2,12}:[^\s:]{2,12}\.0) (?:VGA|3D) .{0,50}: NVIDIA Corp")
-_HEX_ROW = re.compile(r"\s*([0-9a-f]{1,2}0): ((?:[0-9a-f]{2} ){15}[0-9a-f]{2})\s*$")
+_HEX_LABELS = [f"{offset:02x}: " for offset in range(0, 4096, 16)]
 # What lspci prints below a device, for pastes that have lost their indentation.
 _BODY = re.compile(
     r"[\t ]|[A-Z][\w/&().<>#\- ]{0,45}:\s+\S|.{0,80}\w[+-](?:[ ,;]|$)|Memory at|I/O ports|Expansion|MaxPayload|End$"
@@ -45,17 +45,19 @@ class _Block:
     has_header: bool = False
     follows_bare_header: bool = False
     entries: list[tuple[str, str]] = field(default_factory=list)
-    config: bytearray = field(default_factory=bytearray)
+    config: bytes = b""
     length: int = 0
 
 
 def read(document: Document, evidence: Evidence) -> None:
     block = _Block(None)
+    dump_end = 0
     for number, line in enumerate(document.lines):
-        if row := _HEX_ROW.match(line):
-            if block.bus_id and int(row[1], 16) == len(block.config):
-                block.config += bytes.fromhex(row[2])
-                document.claim("lspci hex dump", number)
+        if number < dump_end:
+            continue
+        if block.bus_id and line.lstrip().startswith("00: ") and (config := _hex_dump(document, number)):
+            block.config, dump_end = config, number + len(config) // 16
+            document.claim("lspci hex dump", number, dump_end - 1)
             continue
         header = _HEADER.match(line)
         if header or block.length > _LONGEST_BLOCK or "lspci" in line or not (line.strip() and _BODY.match(line)):
@@ -83,6 +85,20 @@ def read(document: Document, evidence: Evidence) -> None:
             evidence.masked_gpus.add(masked[1])
             evidence.note(f"lspci lists a GPU at {masked[1]}, which is not an address.")
             document.claim("lspci", number)
+
+
+def _hex_dump(document: Document, first: int) -> bytes:
+    """The whole rows from offset 0 on."""
+    rows = []
+    for label, line in zip(_HEX_LABELS, document.lines[first : first + len(_HEX_LABELS)], strict=False):
+        row = line.strip()
+        if not row.startswith(label) or len(row) != len(label) + 47:
+            break
+        rows.append(row[-47:])
+    try:
+        return bytes.fromhex(" ".join(rows))
+    except ValueError:
+        return b""
 
 
 def read_name(text: str, sheet: Sheet, evidence: Evidence) -> None:
@@ -125,7 +141,7 @@ def _finish(block: _Block, evidence: Evidence, is_closed: bool) -> None:
     if "LnkCap" not in own and not block.config and sheet.get("kind") in ("gpu", None):
         _read_tags(own.get("LnkSta", ""), evidence)
     if block.config:
-        _read_config(block.bus_id, bytes(block.config), sheet)
+        _read_config(block.bus_id, block.config, sheet)
     sheet.state(**asdict(_link(own)), acs=_acs(own.get("ACSCtl", "")))
     if capabilities and (
         port := re.search(r"Express (?:\(v\d\) )?(Root|Upstream|Downstream) Port", "".join(capabilities))

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
+from p2ptui.model.errors import InputError
 from p2ptui.model.machine import P2P_STATUSES, PATH_CLASSES
 from p2ptui.sources.saved.document import Document
 from p2ptui.sources.saved.evidence import SMI, Evidence, Numbered, Sheet
@@ -10,6 +11,7 @@ from p2ptui.sources.saved.evidence import SMI, Evidence, Numbered, Sheet
 _CELL = r"X|NV\d{1,2}|PIX|PXB|PHB|NODE|SYS|SOC|C2C|OK|CNS|GNS|TNS|NS|DR|U"
 _ROW = re.compile(rf"(?<!\S)GPU(\d{{1,3}})((?:\s+(?:{_CELL})(?!\S))+)((?:\s+(?:[\d,-]+|N/A)(?!\S)){{0,3}})")
 _HEADER = re.compile(r"(?<!\S)GPU0(?:\s+GPU\d{1,3}(?!\S))*(?=\s*$|\s+(?:CPU|NIC\d|mlx|NUMA|GPU\d|\w+_\d|[a-z]+\d))")
+_MOST_TABLES = 1000
 _CAPABILITY = re.compile(r"-p2p\s+([rwnap]{1,2})\b")
 _CAPABILITIES = {"r": "read", "w": "write", "a": "atomics"}
 
@@ -26,6 +28,8 @@ class _Table:
 def read(document: Document, evidence: Evidence) -> None:
     tables: list[_Table] = []
     for number, raw in document.find("GPU"):
+        if len(tables) > _MOST_TABLES:
+            raise InputError(f"{document.name} holds more than {_MOST_TABLES} nvidia-smi matrices")
         line = raw.replace("|", " ")
         rows = list(_ROW.finditer(line))
         before_rows = line[: rows[0].start()] if rows else line
