@@ -214,6 +214,7 @@ def test_pick_copes_with_too_many_sets_to_try(capsys, tmp_path):
 
 def test_a_snapshot_reopens_unchanged(capsys, saved):
     assert run_json(capsys, "report", saved("bad-riser"))[1] == checked("bad-riser")[1]
+    assert "Gen1 → Gen3" in run_cli(capsys, "report", "--json", SAMPLES / "format-1.json")[1]
 
 
 def contains(whole, part):

@@ -1,5 +1,7 @@
 """Everything known about a machine at one moment, and its JSON form."""
 
+import re
+
 import msgspec
 
 from p2ptui.model.base import Count, Record, Timestamp
@@ -46,7 +48,9 @@ def snapshot_of(machine: Machine) -> Snapshot:
 
 
 def encode(data: object) -> str:
-    return msgspec.json.format(msgspec.json.encode(data), indent=1).decode()
+    text = msgspec.json.format(msgspec.json.encode(data), indent=1).decode()
+    # JSON allows these control codes bare, and a terminal would act on them.
+    return re.sub("[\x7f-\x9f]", lambda code: f"\\u{ord(code[0]):04x}", text)
 
 
 class _Header(Record, frozen=True):

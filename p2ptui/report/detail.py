@@ -102,7 +102,12 @@ def _fields(facts: Facts, a: Endpoint, b: Endpoint, access: Collection[tuple[int
 
 
 def _latencies(results: list[Result]) -> str:
-    copy = next((f"{r.copy_latency_us:.1f} us a small copy" for r in results if r.copy_latency_us), None)
+    copies = (
+        f"{r.copy_latency_us:.1f} us a small {'staged ' * (r.direct is False)}copy"
+        for r in results
+        if r.copy_latency_us
+    )
+    copy = next(copies, None)
     load = next((f"{r.load_latency_ns:.0f} ns a remote load" for r in results if r.load_latency_ns), None)
     return ", ".join(filter(None, (copy, load)))
 

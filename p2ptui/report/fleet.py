@@ -167,8 +167,9 @@ def fleet_lines(fleet: Fleet, width: int) -> list[Line]:
             "differs" if group.differences else "",
             "no data checked" if group.status == "healthy" and not group.tested else "",
         ]
+        mark = _MARKS["warning" if group.differences and group.status == "healthy" else group.status]
         remark = f" ({listed([text for text in remarks if text])})" if any(remarks) else ""
-        lines += [(), line(_MARKS[group.status], Span(f"{group.nodeset}: {group.status}", "title"), remark)]
+        lines += [(), line(mark, Span(f"{group.nodeset}: {group.status}", "title"), remark)]
         hidden = len(group.differences) - _MOST_DIFFERENCES
         more = [f"and {hidden} more; --json lists them all"] if hidden > 0 else []
         for text in (*group.problems, *group.differences[:_MOST_DIFFERENCES], *more):

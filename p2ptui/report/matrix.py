@@ -16,7 +16,7 @@ Cell: TypeAlias = tuple[Endpoint, Endpoint]
 
 LAYERS: tuple[Layer, ...] = ("path", "permitted", "verified", "GB/s")
 LEGENDS: dict[Layer, str] = {
-    "path": "NV# NVLinks · PIX one switch · PXB several · PHB one root complex · NODE, SYS farther",
+    "path": "NV# NVLinks · PIX, PXB via switches · PHB, NODE, SYS via the CPU",
     "permitted": "OK allowed · CNS, GNS, TNS, NS, DR, no: refused · ? unknown",
     "verified": "✓ verified · + partly · ~ through host · ✗ failed · - skipped · ? not tested",
     "GB/s": "✓ direct · + partly verified · ~ through host · ✗ failed · ? data not checked",

@@ -138,9 +138,15 @@ class TreeView:
         self._add_children(nodes, "")
 
     def _add_children(self, nodes: dict[str, _Node], indent: str) -> None:
-        for position, node in enumerate(nodes.values(), 1):
-            last = position == len(nodes)
+        nics = [node.device for node in nodes.values() if node.device.kind == "nic"]
+        others = [node for node in nodes.values() if node.device.kind != "nic"]
+        for position, node in enumerate(others, 1):
+            last = position == len(others) and not nics
             self._add_node(node, indent + ("└ " if last else "├ "), indent + ("  " if last else "│ "))
+        if nics:
+            # Cloud hosts have many on each switch, and they would bury the GPUs.
+            label = f"NIC {short_address(nics[0].bus_id)}" if len(nics) == 1 else f"{len(nics)} NICs:"
+            self._add(line(Span(f"{indent}└ {label} {', '.join(dict.fromkeys(map(device_name, nics)))}", "dim")))
 
     def _add_node(self, node: _Node, lead: str, indent: str) -> None:
         device, hop = node.device, node.hop
@@ -152,8 +158,6 @@ class TreeView:
             unmatched = any(gpu.bus_id is None for gpu in self._facts.gpus.values())
             status = "not matched" if unmatched else "not yours"
             self._add(line(Span(f"{lead}GPU {address} {device_name(device)}", "dim")), line(Span(status, "dim")))
-        elif device.kind == "nic":
-            self._add(line(Span(f"{lead}NIC {address} {device_name(device)}", "dim")), (), [device.bus_id])
         else:
             ports = [device] if hop is None else [n.hop.port for n in node.children.values() if n.hop and n.hop.port]
             acs = Span(" ACS!" if any(port.acs == "redirecting" for port in ports) else "", "warn")

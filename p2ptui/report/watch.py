@@ -71,7 +71,7 @@ def _pcie_row(facts: Facts, view: WatchView, bus_id: str, gpus: list[int]) -> Li
         tuple(sample.transmit_gbps for sample in trace.history),
         top,
         (trace.new_replays, trace.new_aer_errors),
-        summary if card else f"{summary}; its traffic is at most that of {gpu_names(gpus)}",
+        summary if card else f"{summary}; traffic ≤ {gpu_names(gpus)}",
     )
 
 

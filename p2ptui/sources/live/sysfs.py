@@ -4,13 +4,10 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from p2ptui.model.address import address_order, place_in
 from p2ptui.model.pci import Device, Link, generation_of, kind_of, valid_width
 from p2ptui.model.words import parse_ranges
-from p2ptui.sources import config_space
-from p2ptui.sources.live import pci_names
+from p2ptui.sources import config_space, pci_names
 
 _AER_FILES = ("aer_dev_correctable", "aer_dev_nonfatal", "aer_dev_fatal")
 
@@ -67,10 +64,7 @@ class Sysfs:
             is_wanted = kind in ("gpu", "nvswitch", "nic") and not (entry / "physfn").exists()  # no virtual functions
             if entry.name in gpu_bus_ids or is_wanted:
                 wanted.update([entry.name], self._place(entry.name)[1])
-        devices = [self._read_device(bus_id) for bus_id in sorted(wanted, key=address_order)]
-        ids = {(device.vendor_id or 0, device.device_id or 0) for device in devices}
-        names = pci_names.look_up(ids, self._root)
-        return [replace(d, name=names.get((d.vendor_id or 0, d.device_id or 0))) for d in devices]
+        return pci_names.named([self._read_device(bus_id) for bus_id in sorted(wanted, key=address_order)], self._root)
 
     def link_now(self, bus_id: str) -> tuple[int | None, int | None]:
         folder = self._devices / bus_id

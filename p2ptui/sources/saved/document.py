@@ -7,7 +7,10 @@ import io
 import re
 import sys
 import zlib
+from array import array
+from bisect import bisect_right
 from collections.abc import Iterator
+from itertools import accumulate
 from pathlib import Path
 
 from p2ptui.model.errors import InputError
@@ -47,10 +50,12 @@ class Document:
         self.name = name
         self.notes: list[str] = []
         self.formats: dict[str, None] = {}
-        self.text = _clean(self._decode(self._unpack(data)))
+        self.original = self._decode(self._unpack(data))
+        self.text = _clean(self.original)
         if self.text.count("\n") > MAX_LINES:
             raise InputError(f"{name} has more than {MAX_LINES:,} lines")
         self.lines = self.text.split("\n")
+        self._line_ends = array("q", accumulate(len(line) + 1 for line in self.lines))
         if max(map(len, self.lines)) > _LONGEST_LINE:
             self.lines = [line[:_LONGEST_LINE] for line in self.lines]
         self._drop_cut_number()
@@ -60,13 +65,10 @@ class Document:
         """The lines that hold any of these words, with their numbers."""
         numbers = set()
         for word in words:
-            number = counted_to = 0
             position = self.text.find(word)
             while position >= 0:
-                number += self.text.count("\n", counted_to, position)
-                numbers.add(number)
-                counted_to = self.text.find("\n", position)
-                position = self.text.find(word, counted_to) if counted_to >= 0 else -1
+                numbers.add(number := bisect_right(self._line_ends, position))
+                position = self.text.find(word, self._line_ends[number])
         return ((number, self.lines[number]) for number in sorted(numbers))
 
     def line(self, number: int) -> str:

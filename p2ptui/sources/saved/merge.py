@@ -14,6 +14,7 @@ from p2ptui.model.pci import Device, Link, check_depth
 from p2ptui.model.results import Result
 from p2ptui.model.snapshot import Snapshot
 from p2ptui.model.words import parse_ranges
+from p2ptui.sources import pci_names
 from p2ptui.sources.log_lines import parse_registry
 from p2ptui.sources.saved.evidence import End, Evidence, Sheet
 from p2ptui.sources.saved.numbering import Numbering
@@ -114,7 +115,7 @@ def _devices(evidence: Evidence) -> dict[str, Device]:
             link=link,
         )
     check_depth(list(devices.values()))
-    return {bus_id: _inherit(device, devices, evidence) for bus_id, device in devices.items()}
+    return {device.bus_id: _inherit(device, devices, evidence) for device in pci_names.named(devices.values())}
 
 
 def _title(sheet: Sheet) -> str | None:

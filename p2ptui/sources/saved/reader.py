@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -71,15 +72,24 @@ def add_evidence(base: Snapshot, paths: Sequence[str]) -> Snapshot:
 
 
 def snapshot_in(document: Document) -> Snapshot | None:
-    text = document.text
-    start = _SNAPSHOT_START.search(text)
-    if not start and not (text.lstrip().startswith("{") and '"format"' in text and '"gpus"' in text):
-        return None
+    # Cleaning would alter the snapshot's own strings, so it is only for one that was quoted or prettified.
+    with suppress(InputError):
+        if snapshot := _snapshot_within(document.original):
+            return snapshot
     try:
-        # A prompt, a banner or a code fence may stand around it.
-        return decode_snapshot(text[start.start() if start else 0 : text.rfind("}") + 1 or None])
+        return _snapshot_within(document.text)
     except InputError as error:
         raise InputError(f"{document.name}: {error}") from error
+
+
+def _snapshot_within(text: str) -> Snapshot | None:
+    """A prompt, a banner or a code fence may stand around it."""
+    if '"format"' not in text:
+        return None
+    start = _SNAPSHOT_START.search(text)
+    if not start and not (text.lstrip("\ufeff \t\r\n").startswith("{") and '"gpus"' in text):
+        return None
+    return decode_snapshot(text[start.start() if start else text.index("{") : text.rfind("}") + 1 or None])
 
 
 def _load(path: str) -> Document:

@@ -4,11 +4,22 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
+from msgspec.structs import replace
+
+from p2ptui.model.pci import Device
+
+_MOST_MODELS = 200
 _LOCATIONS = ("usr/share/misc/pci.ids", "usr/share/hwdata/pci.ids", "usr/share/pci.ids")
 
 
-def look_up(ids: Collection[tuple[int, int]], root: Path) -> dict[tuple[int, int], str]:
-    """Names for (vendor, device) IDs. Those that the file lacks are left out."""
+def named(devices: Collection[Device], root: Path = Path("/")) -> list[Device]:
+    """The devices, with names for those that have only IDs and are in the file."""
+    ids = {(d.vendor_id, d.device_id) for d in devices if d.vendor_id and d.device_id and not d.name}
+    names = _look_up(sorted(ids)[:_MOST_MODELS], root)
+    return [replace(d, name=d.name or names.get((d.vendor_id or 0, d.device_id or 0))) for d in devices]
+
+
+def _look_up(ids: Collection[tuple[int, int]], root: Path) -> dict[tuple[int, int], str]:
     text = _database(root) if ids else ""
     names = {}
     for vendor_id, device_id in ids:
