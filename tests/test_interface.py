@@ -121,6 +121,7 @@ async def test_findings_light_their_ports_and_copy_a_remedy(tmp_path):
     async with running() as (pilot, screen):
         await press_and_finish(pilot, "a")
         assert "Direct copies return all ones; through the host they are clean" in pane_text(screen.detail)
+        assert "export NCCL_P2P_DISABLE=1" in pane_text(screen.detail)
         await pilot.press("f", "down")
         assert screen.finding.id == "acs-redirect"
         assert ["PEX 8747" in text_of(screen.tree_pane.lines[row]) for row in screen.tree_pane.lit_rows] == [True, True]

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from p2ptui.diagnosis.facts import Facts
 from p2ptui.diagnosis.verdicts import verdict
 from p2ptui.model.base import HOST, Endpoint
-from p2ptui.model.findings import Finding
+from p2ptui.model.findings import Finding, Remedy
 from p2ptui.model.machine import STATUS_WORDS, Pair, PathClass
 from p2ptui.model.results import OWN_TOOL, ROUTES, Result
 from p2ptui.model.words import age_text, counted, direction, endpoint_name, rate_text, size_text
@@ -37,6 +37,9 @@ def detail(facts: Facts, a: Endpoint, b: Endpoint, width: int, access: Collectio
     for found in _causes(facts, a, b)[:2]:
         severity = SEVERITY_MARKS[found.severity]
         lines += wrapped(found.title, width, "", Span(f"{severity.text} ", severity.role))
+    if remedy := _first_remedy(facts, a, b):
+        action = f"{remedy.action}: {remedy.command}" if remedy.command else remedy.action
+        lines += wrapped(f"{action} (f for more)", width, "", Span("Do now    ", "dim"))
     for label, text in _fields(facts, a, b, access):
         lines += wrapped(text, width, "", Span(f"{label:<10}", "dim"))
     if results:
@@ -50,15 +53,23 @@ def detail(facts: Facts, a: Endpoint, b: Endpoint, width: int, access: Collectio
     return lines
 
 
-def _causes(facts: Facts, a: Endpoint, b: Endpoint) -> list[Finding]:
+def _findings_on(facts: Facts, a: Endpoint, b: Endpoint) -> list[Finding]:
     gpus = tuple(sorted({end for end in (a, b) if isinstance(end, int)}))
+    return [f for f in facts.snapshot.findings if (gpus in f.pairs if f.pairs else set(gpus).intersection(f.gpus))]
+
+
+def _causes(facts: Facts, a: Endpoint, b: Endpoint) -> list[Finding]:
+    """The findings that add to the verdict, which already states the symptom."""
     return [
         found
-        for found in facts.snapshot.findings
-        if found.id not in ("p2p-corrupt", "p2p-hang", "p2p-error", "p2p-unavailable", "gpu-faulty", "gpu-lost")
-        and (found.severity != "info" or found.id == "geforce-no-p2p")
-        and (gpus in found.pairs if found.pairs else set(gpus).intersection(found.gpus))
+        for found in _findings_on(facts, a, b)
+        if (found.severity == "warning" and found.id != "p2p-unavailable")
+        or found.id in ("geforce-no-p2p", "fabric-down")
     ]
+
+
+def _first_remedy(facts: Facts, a: Endpoint, b: Endpoint) -> Remedy | None:
+    return next((f.remedies[0] for f in _findings_on(facts, a, b) if f.severity == "error" and f.remedies), None)
 
 
 def _fields(facts: Facts, a: Endpoint, b: Endpoint, access: Collection[tuple[int, int]]) -> Iterator[tuple[str, str]]:
@@ -152,11 +163,10 @@ def result_span(result: Result, spread: bool = False) -> Span:
 def _results_table(results: list[Result], a: Endpoint, b: Endpoint) -> Iterator[Line]:
     rows: dict[str, dict[Endpoint, Result]] = {}
     for result in sorted(results, key=lambda r: (r.tool != OWN_TOOL, r.mode != "alone", ROUTES.index(r.route))):
-        name = (
-            result.route
-            if result.mode == "alone"
-            else f"{result.route.removeprefix('copy-push')} {result.mode}".strip()
-        )
+        name: str = result.route
+        if result.mode != "alone":
+            is_plain = result.route == "copy-push" or (result.route, result.src) == ("copy-pull", HOST)
+            name = result.mode if is_plain else f"{result.route} {result.mode}"
         name += " (off)" if result.direct is False and result.route == "copy-push" else ""
         rows.setdefault(name if result.tool == OWN_TOOL else f"{result.tool}\t{name}", {})[result.src] = result
     sources = list(dict.fromkeys((a, b)))

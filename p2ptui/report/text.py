@@ -60,6 +60,8 @@ def note_lines(facts: Facts, width: int) -> list[Line]:
     snapshot = facts.snapshot
     found = [interruption_text(snapshot.interruption)] if snapshot.interruption else []
     found += [*snapshot.notes, *dict.fromkeys(filter(None, map(facts.why_sys, facts.pairs)))]
+    if snapshot.source != "saved" and facts.host.os == "linux" and not facts.host.kernel_log_read:
+        found.append("The kernel log is unreadable, so its faults are unknown. Add it: sudo dmesg > f; p2ptui --with f")
     if times := [result.finished_at for result in snapshot.results if result.finished_at]:
         oldest = age_text(time.time() - min(times))
         found += [] if oldest == age_text(0) else [f"The oldest result is from {oldest}."]

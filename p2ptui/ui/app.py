@@ -120,9 +120,11 @@ class P2ptuiApp(App[None]):
         self.push_screen(Manual())
 
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
-        actions = {active.binding.action: active for active in reversed(screen.active_bindings.values())}
-        for node, binding, enabled, _ in reversed(actions.values()):
-            if enabled and binding.tooltip and binding.description:
+        described = {
+            active.binding.action: active for active in screen.active_bindings.values() if active.binding.tooltip
+        }
+        for node, binding, enabled, _ in described.values():
+            if enabled and binding.description:
                 run = partial(self.run_action, binding.action, node)
                 yield SystemCommand(f"{binding.description.capitalize()} ({key_name(binding)})", binding.tooltip, run)
         yield SystemCommand("Theme", "Choose a dark or light theme", self.action_change_theme)

@@ -61,7 +61,7 @@ class Session:
         self.requests: deque[Request] = deque(maxlen=100)
         self._app, self._interval_s, self._pace_s, self._redraw = app, interval_s, pace_s, redraw
         self._turn = asyncio.Lock()
-        self._risk_accepted = self._closed = False
+        self._risk_accepted = self._closed = self._was_stale = False
 
     @property
     def access(self) -> Access:
@@ -89,9 +89,9 @@ class Session:
         state = self.rig.state
         if self.facts:
             time.sleep(_PUBLISH_INTERVAL_S)
-        was_stale = self.stale_s
-        while not (state.changed.wait(_STALE_CHECK_S) or self.stale_s or was_stale):
+        while not (state.changed.wait(_STALE_CHECK_S) or self.stale_s or self._was_stale):
             pass
+        self._was_stale = bool(self.stale_s)
         state.changed.clear()
         return state.facts()
 

@@ -60,6 +60,8 @@ def read(document: Document, evidence: Evidence) -> None:
             document.claim("lspci hex dump", number, dump_end - 1)
             continue
         header = _HEADER.match(line)
+        if not (header or block.bus_id or block.entries or "Lnk" in line or "ACS" in line or "lspci" in line):
+            continue
         if header or block.length > _LONGEST_BLOCK or "lspci" in line or not (line.strip() and _BODY.match(line)):
             bare = block.has_header and not block.length
             if block.entries or block.config:
