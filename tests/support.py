@@ -79,6 +79,8 @@ async def until(pilot, condition, timeout_s=40):
 
 async def ready(pilot):
     await until(pilot, lambda: pilot.app.session and pilot.app.session.facts)
+    await until(pilot, lambda: all(pane.size.width for pane in pilot.app.screen.query("Canvas") if pane.is_on_screen))
+    await pilot.pause(0.1)
     return pilot.app.screen
 
 

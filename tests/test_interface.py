@@ -3,6 +3,7 @@
 import os
 import threading
 from contextlib import asynccontextmanager
+from importlib.resources import files
 from pathlib import Path
 
 import pytest
@@ -233,7 +234,7 @@ async def test_help_manual_and_palette():
         await appears(pilot, "Layer (m)")
         await pilot.press("enter")
         await until(pilot, lambda: screen.matrix.shown_layer == "permitted")
-    assert set(PAGES) == {path.stem for path in (HERE.parent / "p2ptui/docs").glob("*.md")}
+    assert set(PAGES) == {path.stem for path in Path(files("p2ptui") / "docs").glob("*.md")}
 
 
 async def test_with_no_gpu_it_says_why_and_offers_the_demos():

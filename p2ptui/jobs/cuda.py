@@ -10,7 +10,6 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
-import cupy
 from cupy.cuda import driver, nvrtc, runtime
 
 from p2ptui.jobs import pip_nvrtc
@@ -29,8 +28,7 @@ def _call(function: Callable[..., Any], *arguments: Any) -> Any:
 
 def load_compiler() -> None:
     major = driver.get_build_version() // 1000
-    if int(cupy.__version__.partition(".")[0]) < 14:
-        pip_nvrtc.preload(major)
+    pip_nvrtc.preload(major)
     try:
         nvrtc.getVersion()
     except Exception as error:  # each CuPy release has its own type for a missing library

@@ -1,4 +1,7 @@
-"""CuPy 13, the last with a cuda11x wheel, does not look for NVRTC where pip puts it."""
+"""Load the NVRTC that pip installed.
+
+CuPy 13 does not look for it, and CuPy 14 may take a newer toolkit's, which has dropped older GPUs.
+"""
 
 import ctypes
 import sys
