@@ -111,7 +111,7 @@ async def test_marks_win_and_mean_every_pair_among_them():
         assert screen.facts.snapshot.cliques.verified == ((1, 2, 3),)
         assert "by copy size" in pane_text(screen.detail)
         await press_and_finish(pilot, "t")
-        assert "the uplink of switch 18:00.0" in pane_text(screen.jobs)
+        assert "uplink 18:00.0" in pane_text(screen.jobs)
         await pilot.press("p")
         await appears(pilot, "GPUs 1-3: a verified clique")
         await pilot.press("y")

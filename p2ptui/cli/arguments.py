@@ -19,7 +19,7 @@ examples:
   p2ptui check --pair 0,1 --soak 60s
   p2ptui report --markdown          a report for a forum or a ticket
   p2ptui open topo.txt lspci.txt    somebody else's machine
-  env $(p2ptui pick 4) python train.py
+  gpus=$(p2ptui pick 4) && env $gpus python train.py
 
 exit codes: 0 nothing wrong, 1 a failure or an error finding, 2 bad usage or input, 3 work left undone
 """

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from p2ptui.diagnosis.facts import Facts
 from p2ptui.diagnosis.sharing import NOTABLE_SLOWDOWN, contentions
 from p2ptui.diagnosis.wording import outcome_text, some
+from p2ptui.model.address import short_address
 from p2ptui.model.base import HOST
 from p2ptui.model.results import OWN_TOOL, Result
 from p2ptui.model.words import age_text, direction, gpu_names, listed, ranges, rate_text, size_text
@@ -110,11 +111,10 @@ def together_lines(facts: Facts, width: int) -> list[Line]:
         return []
     lines = [line(Span(f"{'GB/s':<16}{'alone':>6}{'together':>10}  what saturates", "dim"))]
     for contention in found:
-        hidden = "host memory, or a link that cannot be seen" if contention.slowdown > NOTABLE_SLOWDOWN else "nothing"
-        saturated = contention.bottleneck and contention.slowdown > NOTABLE_SLOWDOWN
-        cause = (
-            Span(contention.bottleneck.label, "warn") if contention.bottleneck and saturated else Span(hidden, "dim")
-        )
+        hop = contention.bottleneck
+        cause = Span("nothing", "dim")
+        if contention.slowdown > NOTABLE_SLOWDOWN:
+            cause = Span(f"uplink {short_address(hop.device.bus_id)}" if hop else "host, or unseen", "warn")
         rates = f"{rate_text(contention.alone_gbps):>6}{rate_text(contention.together_gbps):>10}  "
         lines.append(line(f"{direction(contention.result.src, contention.result.dst):<16}{rates}", cause))
     startups = [f"GPU{gpu.index} {gpu.startup_s:.2f} s" for gpu in facts.gpus.values() if gpu.startup_s]
