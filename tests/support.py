@@ -69,6 +69,13 @@ def pane_text(pane):
     return " ".join(" ".join(map(text_of, pane.lines)).split())
 
 
+def eventually(condition, timeout_s=10):
+    end_s = time.monotonic() + timeout_s
+    while not condition():
+        assert time.monotonic() < end_s
+        time.sleep(0.01)
+
+
 async def until(pilot, condition, timeout_s=40):
     end_s = time.monotonic() + timeout_s
     while not condition():

@@ -182,6 +182,7 @@ async def test_the_watch_settles_idle_against_slow_and_pauses_only_the_display(m
 async def test_a_lost_gpu_shows_by_itself():
     async with running("gpu-lost") as (pilot, screen):
         await appears(pilot, "✗ LOST")
+        await until(pilot, lambda: screen.facts.snapshot.events)
         assert [event.kind for event in screen.facts.snapshot.events] == ["xid", "gpu-lost"]
 
 

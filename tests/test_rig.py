@@ -21,7 +21,7 @@ from p2ptui.rig.rig import open_demo, open_journaled
 from p2ptui.sources.demo import scenario as scenarios
 from p2ptui.sources.demo.scenario import Fault
 from p2ptui.sources.demo.source import DemoSource
-from tests.support import HEALTHY_PAIR, demo_machine, setup_of
+from tests.support import HEALTHY_PAIR, demo_machine, eventually, setup_of
 
 PUSH, READ, LOCAL = (Job((flow,)) for flow in (Flow(0, 1, "copy-push"), Flow(0, 1, "kernel-read"), Flow(0, 0, "local")))
 SOAK = replace(PUSH, mode="soak", soak_s=60)
@@ -44,13 +44,6 @@ def started():
 
 def outcomes(jobs):
     return [(result.route, result.verdict) for result in jobs.produced]
-
-
-def eventually(condition):
-    end_s = time.monotonic() + 20
-    while not condition():
-        assert time.monotonic() < end_s
-        time.sleep(0.01)
 
 
 @pytest.mark.parametrize(("effect", "verdict"), [("hang", "hang"), ("crash", "error")])

@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.support import eventually
 from tests.terminal import P2PTUI, Terminal
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs setsid")
@@ -22,10 +23,16 @@ def start_soak(terminal):
     terminal.wait_for(" checked ")
 
 
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
 def assert_all_end(processes):
     assert len(processes) >= 2
-    _, alive = psutil.wait_procs(processes, timeout=5, callback=None)
-    assert [process for process in alive if process.status() != psutil.STATUS_ZOMBIE] == []
+    eventually(lambda: all(map(has_ended, processes)))
 
 
 @pytest.mark.parametrize("key", ["q", "\x03"])
