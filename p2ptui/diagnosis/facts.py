@@ -86,7 +86,7 @@ class Facts:
 
     @cached_property
     def gpus_with_peers(self) -> set[int]:
-        linked = {gpu.index for gpu in self.gpus.values() if any(link.active for link in gpu.nvlinks or ())}
+        linked = {gpu.index for gpu in self.gpus.values() if gpu.active_nvlinks}
         return linked | {gpu for pair in self.pairs if pair.nvlinks or pair.permitted for gpu in (pair.a, pair.b)}
 
     def _is_on_nvlink_board(self, pair: Pair) -> bool:

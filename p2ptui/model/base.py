@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 MAX_GPUS = 128
 MAX_DEVICES = 16384
 MAX_DEPTH = 64
+MAX_NVLINKS = 36
 HOST: Literal["host"] = "host"
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 

@@ -62,6 +62,10 @@ class Gpu(Record, frozen=True):
     startup_s: Figure | None = None  # creating a context and loading the kernels
     unknown: dict[str, str] = {}  # noqa: RUF012 - msgspec copies it. Why a value is missing, by query
 
+    @property
+    def active_nvlinks(self) -> int:
+        return sum(link.active for link in self.nvlinks or ())
+
 
 class Pair(Record, frozen=True):
     a: int

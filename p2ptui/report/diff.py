@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from p2ptui.diagnosis.facts import Facts
+from p2ptui.diagnosis.outcomes import FAILED_STATES
 from p2ptui.model.base import HOST, Record
 from p2ptui.model.results import Result
 from p2ptui.model.words import counted, rate_text
@@ -42,7 +43,7 @@ def compare(before: Facts, after: Facts) -> Comparison:
     untried = [
         key[1]
         for key, state in old.items()
-        if state in ("corrupt", "hang", "error") and new.get(key) in (None, "untested", "skipped", "partial")
+        if state in FAILED_STATES and new.get(key) in (None, "untested", "skipped", "partial")
     ]
     if untried:
         notes.append(f"Failed before, and not fully tested since: {', '.join(untried)}. Run p2ptui check.")

@@ -58,7 +58,7 @@ def links(facts: Facts, names: dict[int, str]) -> Traits:
         text = " via ".join(speed_text(*speed or (None, None)) for speed in speeds)
         traits["Links", f"{names[gpu]} link"] = text if any(speeds) else None
         if card.nvlinks:
-            traits["Links", f"{names[gpu]} NVLinks"] = f"{sum(link.active for link in card.nvlinks)} up"
+            traits["Links", f"{names[gpu]} NVLinks"] = f"{card.active_nvlinks} up"
     return traits
 
 

@@ -173,7 +173,7 @@ class TreeView:
         mark = Span("● " if gpu.index in self._marked else "", "accent")
         name = Span(f"GPU{gpu.index}", "title")
         left = (*line(Span(lead, "dim"), mark), *self._letters[gpu.index], *line(name, f" {cards.short_name(gpu)}"))
-        active = sum(link.active for link in gpu.nvlinks or ())
+        active = gpu.active_nvlinks
         notes = line(Span(f" NV{active}" if active else "", "accent"), Span(" MIG" if gpu.mig else "", "warn"))
         right = line(_STATE_WORDS[gpu.state]) if gpu.state != "ok" else (*speed, *notes)
         self._add(left, right, [gpu.bus_id] if gpu.bus_id else [], gpu.index)

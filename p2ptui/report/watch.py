@@ -78,7 +78,7 @@ def _pcie_row(facts: Facts, view: WatchView, bus_id: str, gpus: list[int]) -> Li
 def _nvlink_row(facts: Facts, view: WatchView, gpu: int) -> LinkRow:
     history, new_errors = view.nvlinks[gpu]
     card = facts.gpus[gpu]
-    total, active = len(card.nvlinks or ()), sum(link.active for link in card.nvlinks or ())
+    total, active = len(card.nvlinks or ()), card.active_nvlinks
     each_gbps = nvlink_gbps(card)
     return LinkRow(
         f"GPU{gpu} NVLink",

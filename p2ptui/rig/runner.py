@@ -180,8 +180,7 @@ class Runner:
         if not job.flows:
             return
         results = self._execute(job, announce)
-        pairs = dict.fromkeys(frozenset(flow.gpus) for flow in job.flows)
-        if len(pairs) > 1 and all(result.failed for result in results) and any(map(_poisons, results)):
+        if len(_pairs_of(job)) > 1 and all(result.failed for result in results) and any(map(_poisons, results)):
             self._find_culprit(job, results, announce)
             return
         self._record(results)
@@ -192,7 +191,7 @@ class Runner:
         """One CUDA error ends every flow of a job, so each pair runs again by itself."""
         self._record([result for result in results if not _poisons(result)])
         before = len(self.produced)
-        for gpus in dict.fromkeys(frozenset(flow.gpus) for flow in job.flows):
+        for gpus in _pairs_of(job):
             flows = tuple(flow for flow in job.flows if frozenset(flow.gpus) == gpus)
             if not self.supervisor.cancelled:
                 self._run_with_controls(replace(job, flows=flows), announce)
@@ -251,6 +250,10 @@ class Runner:
             write(self._journal)
             if self._journal.problem:
                 self._state.add_note(self._journal.problem)
+
+
+def _pairs_of(job: Job) -> list[frozenset[int]]:
+    return list(dict.fromkeys(frozenset(flow.gpus) for flow in job.flows))
 
 
 def _poisons(result: Result) -> bool:

@@ -7,7 +7,6 @@ from p2ptui.diagnosis import cards
 from p2ptui.diagnosis.facts import Facts
 from p2ptui.diagnosis.wording import finding, firmware, hardware, look, read_config_space, some
 from p2ptui.model.findings import Finding, Remedy, Severity
-from p2ptui.model.machine import Gpu
 from p2ptui.model.pci import GENERATION_GTS, Link, LinkLoad
 from p2ptui.model.words import gpu_names, listed, rate_text, speed_text
 from p2ptui.topology.rates import payload_gbps
@@ -198,10 +197,6 @@ def link_capped(facts: Facts) -> Finding | None:
     return _report("link-capped", "info", "a slot or a setting limits the link speed", seen, remedies) if seen else None
 
 
-def _active_nvlinks(gpu: Gpu) -> int:
-    return sum(link.active for link in gpu.nvlinks or ())
-
-
 def _unlinked_modules(facts: Facts) -> list[tuple[int, str]]:
     """SXM modules that the matrix shows with no NVLink, among others that have them."""
     linked = {gpu for pair in facts.pairs if pair.nvlinks for gpu in (pair.a, pair.b)}
@@ -217,13 +212,13 @@ def _unlinked_modules(facts: Facts) -> list[tuple[int, str]]:
 def nvlink_down(facts: Facts) -> Finding | None:
     certain, likely = [], []
     for gpu in facts.gpus.values():
-        active = _active_nvlinks(gpu)
+        active = gpu.active_nvlinks
         down = [str(link.number) for link in gpu.nvlinks or () if not link.active]
         # MIG and passthrough turn NVLinks off on purpose; an unbridged card has nothing to connect them to.
         if not down or gpu.mig or gpu.state == "lost" or (not active and (facts.is_guest or not cards.is_module(gpu))):
             continue
         alike = (o for o in facts.gpus.values() if o.name == gpu.name and len(o.nvlinks or ()) == active + len(down))
-        most = max(map(_active_nvlinks, alike))
+        most = max(other.active_nvlinks for other in alike)
         text = f"GPU{gpu.index}: {active} NVLinks are up; down: {listed(down)}"
         if active < most and not facts.is_guest:
             certain.append((gpu.index, f"{text}. Another GPU of this model has {most} up."))

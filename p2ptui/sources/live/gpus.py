@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from p2ptui.model.address import make_address, parse_address
+from p2ptui.model.base import MAX_NVLINKS
 from p2ptui.model.machine import Fabric, Gpu, NvLink, P2pStatus, Pair, PathClass, Process, Virtualization, is_permitted
 from p2ptui.model.pci import Link, valid_generation, valid_width
 from p2ptui.model.words import ranges
@@ -16,7 +17,6 @@ from p2ptui.sources.live.sysfs import read_text
 # Plain integers, because pynvml's own constant for reads is a tuple that ctypes rejects.
 _P2P_READ, _P2P_WRITE, _P2P_NVLINK, _P2P_ATOMICS = range(4)
 _FIELD_NVLINK_COMMON_MBPS, _FIELD_NVLINK_COUNT, _FIELD_NVLINK_MBPS = 90, 91, 164
-_MOST_NVLINKS = 36
 _INVALID_ARGUMENT = 2
 _FABRIC_COMPLETED = 3
 
@@ -142,7 +142,7 @@ def _fabric(nvml: Handle) -> Fabric | None:
 def _nvlinks(nvml: Handle) -> tuple[NvLink, ...] | None:
     count, common_mbps = nvml.fields([_FIELD_NVLINK_COUNT, _FIELD_NVLINK_COMMON_MBPS])
     links = []
-    for number in range(min(count or _MOST_NVLINKS, _MOST_NVLINKS)):
+    for number in range(min(count or MAX_NVLINKS, MAX_NVLINKS)):
         state = nvml("GetNvLinkState", number)
         if state is None:
             if nvml.codes.get("GetNvLinkState") not in (NOT_SUPPORTED, _INVALID_ARGUMENT):

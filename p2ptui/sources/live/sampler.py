@@ -43,7 +43,7 @@ class LiveSampler:
                 links[gpu.bus_id] = self._gpu_link(gpu.bus_id, nvml, traffic)
             if nvml.codes.get("GetCurrPcieLinkGeneration") == GPU_IS_LOST:
                 lost.append(index)
-            elif traffic and any(link.active for link in gpu.nvlinks or ()):
+            elif traffic and gpu.active_nvlinks:
                 nvlinks[index] = self._nvlinks(index, nvml)
         xids = self._xids.take()
         lost += [gpu for gpu, xid in xids if xid == XID_FELL_OFF_BUS]

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from xml.etree.ElementTree import Element
 
 from p2ptui.model.address import bus_of, parse_address
+from p2ptui.model.base import MAX_NVLINKS
 from p2ptui.model.machine import NvLink
 from p2ptui.model.pci import kind_of
 from p2ptui.model.words import ranges
@@ -13,7 +14,6 @@ from p2ptui.sources.saved.evidence import Evidence
 from p2ptui.sources.saved.xml_parts import integer, mask_bits, xml_roots
 
 _PCI_TYPE = re.compile(r"([0-9a-f]{4}) \[([0-9a-f]{4}):([0-9a-f]{4})\]")
-_MOST_NVLINKS = 36
 
 
 def read(document: Document, evidence: Evidence) -> None:
@@ -99,7 +99,7 @@ class _Topology:
             for column, other in enumerate(names):
                 count = (integer(values[row * len(names) + column]) or 0) // each_mbps if column != row else 0
                 peer = self._owners.get(other.partition(":")[2])
-                for _ in range(min(count, _MOST_NVLINKS - len(links))):
+                for _ in range(min(count, MAX_NVLINKS - len(links))):
                     is_switch = other.startswith("PCIDev")
                     links.append(NvLink(len(links), True, "switch" if is_switch else "gpu" if peer else "cpu", peer))
             self._evidence.gpu(gpu).hint(nvlinks_wired=tuple(links))

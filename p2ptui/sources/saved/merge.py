@@ -31,7 +31,7 @@ def merge(evidence: Evidence) -> Snapshot:
         gpus = tuple(
             replace(g, bar1_bytes=g.bar1_bytes or size) for g, size in zip(gpus, evidence.bar1_in_order, strict=True)
         )
-    linked_models = {gpu.name for gpu in gpus if any(link.active for link in gpu.nvlinks or ())}
+    linked_models = {gpu.name for gpu in gpus if gpu.active_nvlinks}
     for gpu in gpus:
         if numbering.sheets[gpu.index].get("no_nvlink_up") and gpu.name in linked_models and not gpu.mig:
             evidence.add_hint(

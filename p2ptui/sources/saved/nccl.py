@@ -4,6 +4,7 @@ import re
 from xml.etree.ElementTree import Element
 
 from p2ptui.model.address import parse_address
+from p2ptui.model.base import MAX_NVLINKS
 from p2ptui.model.machine import Clue, NvLink
 from p2ptui.model.pci import NVIDIA_VENDOR_ID, generation_of, kind_of, valid_width
 from p2ptui.model.words import ranges
@@ -15,7 +16,6 @@ _RANK = re.compile(
     r"Rank\s+\d+\s.{0,40}?on\s+(\S+)\s+device\s+(\d{1,3})\s+\[(?:0x([0-9a-f]{2})|([0-9a-f:.]{7,14}))\](.*)"
 )
 _VISIBLE = re.compile(r"CUDA_VISIBLE_DEVICES=(\d{1,3}(?:,\d{1,3}){0,127})\s")
-_MOST_NVLINKS = 36
 
 
 def read(document: Document, evidence: Evidence) -> None:
@@ -61,7 +61,7 @@ def _nvlinks(gpu: Element) -> tuple[NvLink, ...]:
     links: list[NvLink] = []
     for entry in gpu.iterfind("nvlink"):
         target, kind = parse_address(entry.get("target", "")), entry.get("tclass")
-        for _ in range(min(integer(entry.get("count")) or 0, _MOST_NVLINKS - len(links))):
+        for _ in range(min(integer(entry.get("count")) or 0, MAX_NVLINKS - len(links))):
             links.append(
                 NvLink(
                     len(links), True, "switch" if kind == "0x068000" else "cpu" if kind == "0x068001" else "gpu", target
