@@ -88,7 +88,8 @@ def _own_headline(facts: Facts, snapshot: Snapshot) -> str:
             _all_clear(facts, "else " if lead else ""),
             _how_little_was_read(snapshot),
         ]
-    return " ".join(filter(None, (*sentences, _lacking_tests(snapshot), how_it_was_met(facts), not_compared(facts))))
+    sentences += [lacking_tests_sentence(snapshot), how_it_was_met(facts), not_compared(facts)]
+    return " ".join(filter(None, sentences))
 
 
 def _how_little_was_read(snapshot: Snapshot) -> str | None:
@@ -98,7 +99,7 @@ def _how_little_was_read(snapshot: Snapshot) -> str | None:
     return f"That rests on {read:,} of the text's {read + unread:,} lines: the rest was not recognised."
 
 
-def _lacking_tests(snapshot: Snapshot) -> str | None:
+def lacking_tests_sentence(snapshot: Snapshot) -> str | None:
     if snapshot.status != "healthy" or not snapshot.not_run:
         return None
     text = not_run_text(snapshot.not_run)

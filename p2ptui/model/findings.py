@@ -16,6 +16,7 @@ class Gain(Record, frozen=True):
     now_gbps: Figure | None
     after_gbps: Figure
     is_measured: bool = False  # the first figure. The second always comes from the design, or from like paths
+    is_from_host_route: bool = False  # the first figure is a copy through the host, since P2P fails or is refused
 
 
 class Need(Record, frozen=True):

@@ -106,4 +106,5 @@ DIRECT_ROUTES = tuple(route for route in ROUTES if describe(route).direct)
 REQUIRED_ROUTES = tuple(route for route in ROUTES if describe(route).required)
 # The ways in which NCCL and inference servers reach a peer. Each also runs within one GPU, as its own control.
 PROGRAM_ROUTES = tuple(route for route in DIRECT_ROUTES if route not in REQUIRED_ROUTES)
+HOST_PROGRAM_ROUTES = tuple(route for route in PROGRAM_ROUTES if describe(route).host_trip)  # a host link has these
 COPY_ROUTES = tuple(route for route in DIRECT_ROUTES if describe(route).method == "copy-engine")

@@ -53,7 +53,7 @@ def _save(app: App[Any], snapshot: Snapshot, form: Form) -> None:
     except P2ptuiError as error:
         app.notify(printable(str(error)), severity="error", markup=False)
     else:
-        tell(app, f"Saved {path}" + ("." if form == "snapshot" else ", and sent it to the clipboard."))
+        tell(app, f"Saved {path}" if form == "snapshot" else f"Saved {path}, and sent it to the clipboard.")
 
 
 def _keep_copy(app: App[Any], text: str) -> None:

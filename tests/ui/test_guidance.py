@@ -215,3 +215,29 @@ async def test_a_kept_check_counts_as_far_as_it_went(capsys, tmp_path, options, 
     host.run("check", *options)
     async with running(host._open()) as (_, screen):
         assert pane_text(screen.headline).startswith(verdict)
+
+
+async def test_a_live_hosts_snapshot_is_labelled_as_saved_when_it_is_opened():
+    snapshot = replace(read_files([str(SAMPLES_FOLDER / "topo.txt")]), source="live")
+    async with running(Rig(snapshot), SMALL) as (_, screen):
+        assert pane_text(screen.title_bar).endswith("SAVED")
+
+
+async def test_a_question_is_not_called_testing():
+    async with running("flapping-link", LARGE) as (pilot, screen):
+        await pilot.press("a")
+        await until(pilot, lambda: "The tests wait for your answer." in pane_text(screen.headline))
+        await press_and_finish(pilot, "n")
+        assert "wait" not in pane_text(screen.headline)
+
+
+async def test_a_message_leaves_the_status_line_in_view():
+    async with running("bad-riser", SMALL) as (pilot, _):
+        pilot.app.notify("a message")
+        await appears(pilot, "a message")
+        assert visible(pilot).splitlines()[-2] == " Target GPU0 ↔ GPU1   v verifies it"
+
+
+async def test_a_terminal_of_120_columns_shows_load_memory_and_temperature():
+    async with running("flapping-link", (120, 36)) as (pilot, _):
+        await appears(pilot, "97% 41/48G 68°C")

@@ -59,13 +59,14 @@ def pick(facts: Analysis, count: int, purpose: Purpose = "peers", by_index: bool
     if nics := nearest_nics(facts.nics, best):
         names = [f"{nic.label} for GPU{gpu} ({nic.paths[gpu]})" for gpu, nic in nics.items()]
         sentences.append(f"Nearest NICs: {listed(names, 16)}.")
+    sentences += _cautions(facts, ranking, best)
     if runner_up:
         sentences.append(f"Runner-up: {gpu_names(runner_up)}, {_beside_the_best(facts, ranking, runner_up, best)}.")
     return Pick(
         best,
         _command(facts, best, by_index),
         verified,
-        " ".join([*sentences, *_cautions(facts, ranking, best)]),
+        " ".join(sentences),
         snapshot.source,
         snapshot.status,
         snapshot.headline,
@@ -86,6 +87,8 @@ def _beside_the_best(facts: Analysis, ranking: SetRanking, gpus: Sequence[int], 
         return "as good"
     if _mixture(facts, gpus) and not _mixture(facts, best):
         return "which mixes unlike GPUs"
+    if troubled := sorted(ranking.troubled.intersection(gpus).difference(best)):
+        return f"with a warning against {gpu_names(troubled)}"
     return ranking.explain(gpus)
 
 

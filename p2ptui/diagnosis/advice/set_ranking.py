@@ -61,13 +61,13 @@ class SetRanking:
         self._avoided = {gpus for crash in facts.open_crashes for gpus in crash.gpu_sets}
         self._avoided |= unsettled_pairs(facts)
         self._fail_nccl = sets_that_fail_nccl(facts)
-        self._troubled = {
+        self.troubled = {
             gpu for f in facts.snapshot.findings if f.kind.troubles_gpus and f.severity != "info" for gpu in f.gpus
         }
         groups = like_groups(facts.gpus[gpu] for gpu in self._usable)
         self._memory_bytes = {gpu.index: group[0].memory_bytes or 0 for group in groups for gpu in group}
         # A troubled GPU is in no group, so that being alike never gets it chosen over a sound one.
-        sound_groups = ({gpu.index for gpu in group} - self._troubled for group in groups)
+        sound_groups = ({gpu.index for gpu in group} - self.troubled for group in groups)
         self._like_groups = sorted(filter(None, sound_groups), key=len, reverse=True) if len(groups) > 1 else []
         self._states = {(a, b): facts.outcomes.state(a, b) for a, b in combinations(self._usable, 2)}
         self._pairs = {ends: facts.pair(*ends) for ends in self._states}
@@ -122,7 +122,7 @@ class SetRanking:
     def _score_of_adding(self, gpu: int, ties: _Ties, sharers: Counter[str]) -> tuple[float, ...]:
         """How good one more GPU would be for a set, by the same criteria and in the same order as `_link_score`."""
         share = min((gbps / (sharers[bus_id] + 1) for bus_id, gbps in self._uplinks[gpu].items()), default=0.0)
-        is_sound, is_idle = gpu not in self._troubled, not self._facts.gpus[gpu].processes
+        is_sound, is_idle = gpu not in self.troubled, not self._facts.gpus[gpu].processes
         memory_bytes = self._memory_bytes[gpu]
         spread = coarse(share), -ties.on_one_switch
         if self._purpose == "host":
@@ -164,7 +164,7 @@ class SetRanking:
         all_ends = list(combinations(gpus, 2))
         pairs = [self._pairs[ends] for ends in all_ends]
         shares = self._host_shares_gbps(gpus)
-        sound = -len(self._troubled.intersection(gpus))
+        sound = -len(self.troubled.intersection(gpus))
         idle = -sum(bool(self._facts.gpus[gpu].processes) for gpu in gpus)
         memory_bytes = min(self._memory_bytes[gpu] for gpu in gpus)
         distance = sum(PATH_CLASSES.index(pair.path or "SYS") for pair in pairs)

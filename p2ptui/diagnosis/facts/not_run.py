@@ -8,7 +8,7 @@ from p2ptui.diagnosis.facts.outcomes import FAILED_STATES, Outcomes
 from p2ptui.model.base import HOST, Endpoint
 from p2ptui.model.collectives import PYTORCH, Collective
 from p2ptui.model.results import QUICK_BYTES, Result
-from p2ptui.model.routes import PROGRAM_ROUTES, describe
+from p2ptui.model.routes import HOST_PROGRAM_ROUTES, PROGRAM_ROUTES
 from p2ptui.model.snapshot import ExtraTest, Snapshot
 from p2ptui.model.standing import Outcome
 
@@ -56,7 +56,7 @@ def _is_settled(outcomes: Outcomes, a: int, b: Endpoint) -> bool:
     state = outcomes.state(a, b)
     if state not in ("verified", "staged") or outcomes.passed_only_quickly(a, b):
         return state in FAILED_STATES
-    of_programs = {route for route in PROGRAM_ROUTES if b != HOST or describe(route).host_trip}
+    of_programs = set(HOST_PROGRAM_ROUTES if b == HOST else PROGRAM_ROUTES)
     return state == "staged" or of_programs <= {result.route for result in outcomes.between(a, b)}
 
 

@@ -26,9 +26,13 @@ def gain_of(facts: Judged, found: Finding) -> Gain | None:
     """The largest gain on any of the finding's paths, or None if it is not about speed or no gain can be told."""
     rates = _RATES.get(found.kind)
     gain = _largest(rates(facts, found)) if rates else None
+    if gain is None or gain.now_gbps is None:
+        return gain
     is_of_links = rates in (_of_links, _of_nvlinks)  # only these have a figure where none was measured
     was_timed = all(_measured(facts, gpu, HOST) for gpu in found.gpus)
-    return gain and replace(gain, is_measured=gain.now_gbps is not None and (was_timed or not is_of_links))
+    is_of_pairs = rates in (_of_direct_copies, _of_a_bridge)
+    is_from_host_route = is_of_pairs and all(_lacks_p2p(facts, pair) for pair in _pairs(facts, found))
+    return replace(gain, is_measured=was_timed or not is_of_links, is_from_host_route=is_from_host_route)
 
 
 def _largest(rates: Iterable[Rates]) -> Gain | None:
@@ -85,6 +89,10 @@ def _pairs(facts: Judged, found: Finding) -> list[Pair]:
     return [facts.pair(*ends) for ends in found.pairs] or facts.pairs_among(found.gpus)
 
 
+def _lacks_p2p(facts: Judged, pair: Pair) -> bool:
+    return facts.has_failed(pair) or pair.permitted is False
+
+
 def _of_direct_copies(facts: Judged, found: Finding) -> Iterator[Rates]:
     """The pairs that are slow, or that must go through the host, against what their direct path should carry."""
     slow = {result.gpus: result.gbps for result, _ in facts.slow_results if result.is_p2p}
@@ -93,7 +101,7 @@ def _of_direct_copies(facts: Judged, found: Finding) -> Iterator[Rates]:
         # A current driver refuses P2P on these cards, so to update it gains no speed.
         if not path or (found.severity == "error" and pair in facts.offered_on_geforce):
             continue
-        if facts.has_failed(pair) or pair.permitted is False:
+        if _lacks_p2p(facts, pair):
             yield _measured(facts, pair.a, pair.b, direct=False), path.nominal_gbps
         elif (pair.a, pair.b) in slow:
             yield slow[pair.a, pair.b], path.nominal_gbps

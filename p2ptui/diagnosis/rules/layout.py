@@ -71,11 +71,15 @@ def shared_uplink(facts: Judged) -> Draft | None:
     if not uplinks:
         return _shared_by_path_class(facts)
     slowed = [each for each in contentions(facts) if each.bottleneck and each.bottleneck.device.bus_id in uplinks]
+    sharers = {gpu for uplink in uplinks.values() for gpu in uplink.gpus}
+    is_built_in = all(boards.is_module(facts.gpus[gpu]) for gpu in sharers)  # modules have no other slot to go to
+    is_harmful = slowed and _typical_slowdown(slowed) >= HARMFUL_SLOWDOWN and not is_built_in
+    if is_harmful:  # a warning is only of the uplinks on which GPUs were seen to slow each other
+        slowed_gpus = {gpu for each in slowed for gpu in each.result.gpus}
+        uplinks = {bus_id: uplink for bus_id, uplink in uplinks.items() if slowed_gpus.intersection(uplink.gpus)}
     gpus = [gpu for uplink in uplinks.values() for gpu in uplink.gpus]
-    is_built_in = all(boards.is_module(facts.gpus[gpu]) for gpu in gpus)  # modules have no other slot to go to
-    is_harmful = slowed and _typical_slowdown(slowed) >= HARMFUL_SLOWDOWN
     return Draft(
-        "warning" if is_harmful and not is_built_in else "info",
+        "warning" if is_harmful else "info",
         f"{gpu_names(gpus)} share uplinks that are narrower than their sum",
         gpus=gpus,
         bus_ids=uplinks,

@@ -60,7 +60,9 @@ def _outcome_rows(analysis: Analysis, runs: Sequence[Collective], width: int) ->
         outcome = f"{operation_name(run.op)}: {_outcome(analysis, run)}" if len(ops) > 1 else _outcome(analysis, run)
         lead = Span(f"{mark.text} {_SETTING_NAMES[run.p2p]}".ljust(_LEAD_COLUMNS), mark.role)
         yield from wrapped(outcome, width, "", lead)
-        if not run.is_own and run.busbw_gbps and not run.failed:
+        # Our own figure needs no remark, unless its tick would stand beside a higher published one.
+        is_low = is_below_its_range(analysis, run) and not (why_not_judged(analysis, run) or slowness(analysis, run))
+        if run.busbw_gbps and not run.failed and (is_low or not run.is_own):
             yield from wrapped(_whether_normal(analysis, run), width, "", Span(" " * _LEAD_COLUMNS))
 
 
@@ -93,7 +95,7 @@ def _whether_normal(analysis: Analysis, run: Collective) -> str:
     if why := slowness(analysis, run):
         return f"That is {'slow, ' * why.startswith(('where', 'against'))}{why.removeprefix('which is ')}."
     if is_below_its_range(analysis, run):
-        return "That is low for the hardware shown."
+        return "That is low for the hardware shown, though not low enough for a warning."
     if dip := dip_of(analysis, run):
         return f"At {size_text(dip.size_bytes)} it dips to {rate_text(dip.gbps)} GB/s: see whether a second run does."
     return f"That is {'normal for the hardware shown' if run.typical_busbw_gbps else 'within what its links allow'}."

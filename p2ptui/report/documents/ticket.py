@@ -7,6 +7,7 @@ from p2ptui.diagnosis.analysis import Analysis
 from p2ptui.diagnosis.developments import problems_of
 from p2ptui.diagnosis.findings.stated import stated_causes
 from p2ptui.diagnosis.findings.suspects import cleared_suspects
+from p2ptui.diagnosis.judgement import lacking_tests_sentence
 from p2ptui.diagnosis.remedies.places import culprits
 from p2ptui.model import catalogue
 from p2ptui.model.base import HOST, Endpoint
@@ -51,7 +52,8 @@ def ticket(analysis: Analysis) -> str:
     if theirs:
         lines += _of_problems(analysis, theirs) + _part("Earlier", doubts, 1)
     else:
-        lines += [*_part("Result", [snapshot.headline or ""], 1), *_part("Earlier", doubts, 6)]
+        result = (snapshot.headline or "").replace(f" {lacking_tests_sentence(snapshot)}", "")  # "Tested" says that
+        lines += [*_part("Result", [result], 1), *_part("Earlier", doubts, 6)]
         lines += _part("Measured", _all_rates(analysis), 1)
     lines += _part("Tested", [snapshot.coverage or "nothing"], 2 if problems else 1)
     return render(lines).replace(" · ", ", ").replace(" × ", " x ").replace("→", "->").replace("↔", "<->")

@@ -13,7 +13,7 @@ from p2ptui.model.findings import Finding, Remedy
 from p2ptui.model.formatting import age_text, counted, direction, endpoint_name, rate_text, size_text
 from p2ptui.model.machine import STATUS_WORDS, Pair, PathClass
 from p2ptui.model.results import OWN_TOOL, Result
-from p2ptui.model.routes import PLAIN_COPY, PROGRAM_ROUTES, describe
+from p2ptui.model.routes import HOST_PROGRAM_ROUTES, PLAIN_COPY, PROGRAM_ROUTES
 from p2ptui.report.documents.collectives import nccl_lines
 from p2ptui.report.lines import Line, Span, line, marked, wrapped
 from p2ptui.report.marks import SEVERITY_MARKS, outcome_mark
@@ -200,7 +200,7 @@ def _nccl_use(analysis: Analysis, pair: Pair) -> str:
 def _program_routes(results: list[Result], on_host_link: bool) -> str:
     """How the routes that programs use have fared. A pair can be verified before any of them has run."""
     groups: dict[str, list[str]] = {}
-    for route in (route for route in PROGRAM_ROUTES if describe(route).host_trip or not on_host_link):
+    for route in HOST_PROGRAM_ROUTES if on_host_link else PROGRAM_ROUTES:
         own = [result for result in results if result.route == route]
         if any(result.failed for result in own):
             outcome = "failed"

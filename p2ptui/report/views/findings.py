@@ -29,7 +29,10 @@ def terms(remedy: Remedy) -> str:
 def _gain_text(gain: Gain) -> str:
     if gain.now_gbps is None:
         return f"should give up to {rate_text(gain.after_gbps)} GB/s"
-    return f"should go from {rate_text(gain.now_gbps)} to {rate_text(gain.after_gbps)} GB/s"
+    now, after = rate_text(gain.now_gbps), rate_text(gain.after_gbps)
+    if gain.is_from_host_route:
+        return f"should give P2P at {after} GB/s, against {now} through the host"
+    return f"should go from {now} to {after} GB/s"
 
 
 def worth_texts(remedy: Remedy) -> Iterator[str]:

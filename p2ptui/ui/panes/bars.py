@@ -26,7 +26,8 @@ class TitleBar(Bar):
     def update(self, view: RigView) -> None:
         snapshot = view.snapshot
         stale = Span(f"links {view.stale_s:.0f} s OLD  " if view.stale_s else "", "warn")
-        label = Span(f" {badge(snapshot)} " if badge(snapshot) else "", "badge")
+        origin = badge(snapshot) or ("" if view.can_run else "SAVED")  # a live host's snapshot, opened later
+        label = Span(f" {origin} " if origin else "", "badge")
         right = (*line(stale), *tally(snapshot), *line(" ", label))
         room = self.columns + 1 - width_of(right)
         left = line(Span(" p2ptui ", "title accent"), clipped(hardware(snapshot), room - 9))
@@ -39,7 +40,7 @@ class Headline(Bar):
         self._drawn_from: tuple[object, ...] = ()
 
     def update(self, view: RigView, offers_keys: bool = False) -> None:
-        drawn_from = view.analysis, view.is_testing, offers_keys, self.columns
+        drawn_from = view.analysis, view.is_testing, view.question, offers_keys, self.columns
         if drawn_from == self._drawn_from:
             return
         self._drawn_from = drawn_from
@@ -63,9 +64,10 @@ def _judgement(view: RigView) -> tuple[Span, str]:
         return status_span(snapshot), snapshot.headline or ""
     if not view.is_testing:
         return verdict_so_far(view.analysis)
+    waiting = view.question and "The tests wait for your answer."
     if snapshot.status in ("failed", "warning"):
-        return status_span(snapshot), f"{snapshot.headline} Still testing."
-    return _TESTING, "No fault so far. The verdict comes when the tests end."
+        return status_span(snapshot), f"{snapshot.headline} {waiting or 'Still testing.'}"
+    return _TESTING, waiting or "No fault so far. The verdict comes when the tests end."
 
 
 class StatusBar(Bar):

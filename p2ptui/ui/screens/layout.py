@@ -11,7 +11,8 @@ PaneName: TypeAlias = Literal["tree", "matrix", "detail", "jobs", "findings", "c
 PANES: tuple[PaneName, ...] = ("tree", "matrix", "detail", "jobs", "findings", "cliques")
 
 _NARROW_COLUMNS, _HUGE_COLUMNS = 110, 170
-_NARROWEST_TREE, _WIDEST_TREE = 40, 84
+_NARROWEST_TREE, _TREE_WITH_USAGE, _WIDEST_TREE = 40, 68, 84
+_NARROWEST_DETAIL = 52
 _BELOW_WHEN_NARROW: dict[PaneName, PaneName] = {
     "tree": "detail",
     "matrix": "detail",
@@ -45,7 +46,7 @@ def layout_for(size: Size, headline_rows: int, focus: PaneName, gpus: int) -> La
             return Layout("narrow", frozenset(("matrix",)), max(rows, 2))  # the whole matrix comes first
         room = rows - 4 if focus == "cliques" else min(rows - _LEAST_DETAIL_ROWS, max(least_matrix_rows, rows // 2))
         return Layout("narrow", frozenset(shown), max(room, 2), tree_rows=max(rows - _LEAST_DETAIL_ROWS, 2))
-    left_columns = max(min(size.width * 46 // 100, _WIDEST_TREE, size.width - least_columns(gpus) - 2), _NARROWEST_TREE)
+    left_columns = _tree_columns(size.width, gpus)
     rows -= 2  # the matrix's border
     if size.width >= _HUGE_COLUMNS:
         room = min(rows - _LEAST_DETAIL_ROWS - 2, max(least_matrix_rows, rows - _GOOD_DETAIL_ROWS - 6))
@@ -55,3 +56,9 @@ def layout_for(size: Size, headline_rows: int, focus: PaneName, gpus: int) -> La
     spare = rows - _GOOD_DETAIL_ROWS - _JOBS_ROWS * has_room_for_jobs
     room = min(rows - _LEAST_DETAIL_ROWS - 2, max(least_matrix_rows, spare))
     return Layout("wide", frozenset(PANES) - hidden, max(room, 2), left_columns)
+
+
+def _tree_columns(width: int, gpus: int) -> int:
+    """The left side's width: nearly half, or more if that shows the GPUs' usage, but never at the matrix's cost."""
+    wanted = max(width * 46 // 100, min(_TREE_WITH_USAGE, width - _NARROWEST_DETAIL))
+    return max(min(wanted, _WIDEST_TREE, width - least_columns(gpus) - 2), _NARROWEST_TREE)

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from p2ptui.diagnosis.advice.picking import NoSafeSetError, pick
 from p2ptui.diagnosis.advice.programs import advise
 from p2ptui.diagnosis.analysis import analyse
+from tests.support.commands import run_cli, run_json
 from tests.support.snapshots import VERIFIED, changed, crash, host, measured, nccl, pair, refused, result
 
 OFF, NO_CUSTOM = {"NCCL_P2P_DISABLE": "1"}, ("--disable-custom-all-reduce",)
@@ -200,3 +201,9 @@ def test_a_control_that_could_not_start_does_not_clear_p2p():
 
 def test_a_run_that_stopped_after_its_control_claims_no_pass():
     assert "; NCCL partly run;" in analyse(changed(*VERIFIED, nccl("pass", "off"))).snapshot.coverage
+
+
+def test_a_runner_up_with_a_faulty_gpu_is_not_praised(capsys, tmp_path):
+    (tmp_path / "check.json").write_text(run_cli(capsys, "check", "--demo", "bad-riser", "--quick", "--json")[1])
+    reason = run_json(capsys, "pick", 3, tmp_path / "check.json")[1]["reason"]
+    assert reason.endswith("Runner-up: GPUs 0-2, with a warning against GPU2.")

@@ -5,7 +5,7 @@ import pytest
 from p2ptui.diagnosis.analysis import analyse
 from p2ptui.model.base import GIB, MIB
 from p2ptui.model.findings import Gain
-from tests.support.commands import run_json
+from tests.support.commands import run_cli, run_json
 from tests.support.snapshots import (
     GPU0,
     PORT,
@@ -115,3 +115,14 @@ def test_a_card_that_corrupts_all_its_pairs_is_named():
         snapshot = result("corrupt", src=2, dst=other)(snapshot)
     found = analyse(snapshot).snapshot.findings[0]
     assert ("GPU2 is in slot 5" in step(found, "reseat").action, bool(step(found, "swap GPU2"))) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("demo", "text"),
+    [
+        ("rtxpro6000-nccl-hang", "should give P2P at 60.2 GB/s, against 55.4 through the host"),
+        ("bad-riser", "should go from 6.9 to 27.6 GB/s"),
+    ],
+)
+def test_a_fix_for_broken_p2p_does_not_read_as_a_matter_of_speed(capsys, demo, text):
+    assert text in " ".join(run_cli(capsys, "check", "--demo", demo)[1].split())

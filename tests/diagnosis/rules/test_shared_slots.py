@@ -47,3 +47,9 @@ def test_a_shared_uplink_is_a_warning_only_for_cards_that_can_be_moved(capsys, d
     assert any("Sharing explains a slowdown" in line for line in found["evidence"])
     assert found["severity"] == ("warning" if can_be_moved else "info")
     assert any("Spread the cards" in remedy["action"] for remedy in found["remedies"]) == can_be_moved
+
+
+def test_a_warning_names_only_the_uplinks_that_were_crowded(capsys):
+    snapshot = run_json(capsys, "check", "--demo", "1080ti-x8", "--together", "--quick", "--gpus", "0,1")[1]
+    found = next(each for each in snapshot["findings"] if each["id"] == "shared-uplink")
+    assert (found["severity"], found["gpus"]) == ("warning", [0, 1, 2, 3])
