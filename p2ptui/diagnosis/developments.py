@@ -63,6 +63,14 @@ def beyond_problems(before: Analysis, after: Analysis, told: Iterable[Developmen
     return [Development(None, *story, before.snapshot.taken_at) for story in stories if story]
 
 
+def was_an_event(facts: Analysis, problem: Finding) -> bool:
+    """Whether a problem is known only as something that happened, so that its absence later proves little."""
+    clues = (clue for kind in _OF_THE_LOG for clue in facts.clues(kind))
+    is_logged = any(clue.bus_id is None or clue.bus_id in problem.bus_ids for clue in clues)
+    is_watched = bool(facts.fallen_links.intersection(problem.bus_ids))
+    return not problem.retest and (problem.kind.retest in ("presence", "log") or is_logged or is_watched)
+
+
 def _has_host_changed(before: Analysis, after: Analysis) -> bool:
     return Conditions.of(before.host).differ_from(Conditions.of(after.host))
 
@@ -86,7 +94,7 @@ class _Change:
         retests = (Retest(self._before, self._after, mapping) for mapping in self._moves.mappings)
         is_still_noted = any(f.id == old.id and f.confidence == "suspected" for f in self._after.snapshot.findings)
         is_retested = not is_still_noted and all(retest.could_show(old) for retest in retests)
-        is_an_event = self._was_an_event(old)
+        is_an_event = was_an_event(self._before, old)
         if not is_retested or (is_an_event and not self._was_loaded_since(old)):
             return self._not_retested(old, is_an_event)
         if self._is_now_refused(old):
@@ -124,13 +132,6 @@ class _Change:
     def speed_up(self) -> Story | None:
         gain = self._best_gain(_paths_of(self._before, self._before.gpus), _FASTER_BY_ITSELF)
         return ("faster", f"{direction(*gain[0])}, {gain[1]}") if gain and self._has_host_changed else None
-
-    def _was_an_event(self, old: Finding) -> bool:
-        """Whether it is known only as something that happened, so that its absence now proves little."""
-        clues = (clue for kind in _OF_THE_LOG for clue in self._before.clues(kind))
-        is_logged = any(clue.bus_id is None or clue.bus_id in old.bus_ids for clue in clues)
-        is_watched = bool(self._before.fallen_links.intersection(old.bus_ids))
-        return not old.retest and (old.kind.retest in ("presence", "log") or is_logged or is_watched)
 
     def _was_loaded_since(self, old: Finding) -> bool:
         outcomes = self._after.outcomes

@@ -17,7 +17,7 @@ _NEXT_NCCL_LINE = re.compile(r"[\w.-]{1,80}:\d{1,8}:\d{1,8} \[\d{1,3}\] .*")
 _HOST = re.compile(
     r"[\w.:%-]{1,120}<\d{1,5}>"  # NCCL's way to give a host and its port
     r"|\b\d{1,3}(?:\.\d{1,3}){3}\b|\b[0-9a-f]{4}(?::[0-9a-f]{1,4}){0,6}::[0-9a-f:]{1,30}"
-    r"|(?:(?<=on host )|(?<=on node )|(?<=hostname )|(?<=\(host ))[\w.-]+"
+    r"|(?P<label>on host |on node |\(host |(?i:hostname)[ :=]{1,3})[\w.-]+"
     r"|\b[a-z0-9-]{1,63}(?:\.[a-z0-9-]{1,63}){1,5}\.(?:com|net|org|edu|gov|io|ai|cn|de|uk|local|internal|lan)\b"
 )
 FAILED_STARTS: tuple[ClueKind, ...] = ("no-address-space", "not-started")
@@ -96,7 +96,7 @@ def clue_in(line: str) -> Clue | None:
 
 def without_hosts(text: str) -> str:
     """The text without host names, addresses or another NCCL process's line, since reports get passed on."""
-    return _HOST.sub("(address)", _NEXT_NCCL_LINE.sub("", text[:_LONGEST_LINE])).strip()
+    return _HOST.sub(r"\g<label>(address)", _NEXT_NCCL_LINE.sub("", text[:_LONGEST_LINE])).strip()
 
 
 def parse_registry(text: str) -> dict[str, str]:

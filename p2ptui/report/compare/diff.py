@@ -7,7 +7,7 @@ from itertools import groupby
 from operator import attrgetter
 
 from p2ptui.diagnosis.analysis import Analysis
-from p2ptui.diagnosis.developments import beyond_problems, developments
+from p2ptui.diagnosis.developments import beyond_problems, developments, was_an_event
 from p2ptui.diagnosis.findings.retests import Retest
 from p2ptui.diagnosis.moves import new_indices
 from p2ptui.diagnosis.speed.bus_bandwidth import have_same_pace
@@ -68,7 +68,8 @@ def compare(before: Analysis, after: Analysis) -> Comparison:
     changes += _bandwidth_changes(figures)
     changes += _nccl_changes(before, after, new_index)
     changes.sort(key=lambda change: _SECTIONS.index(change.section))
-    summary = " ".join(filter(None, (_slowdowns(figures), _problems(before, after, unproven))))
+    settled = _settled(before, after)
+    summary = " ".join(filter(None, (_slowdowns(figures), _problems(before, after, unproven, settled))))
     snapshots = before.snapshot, after.snapshot
     return Comparison(
         (summary or "No new problems, and none fixed.") if changes else "Nothing changed.",
@@ -78,7 +79,7 @@ def compare(before: Analysis, after: Analysis) -> Comparison:
         (snapshots[0].taken_at, snapshots[1].taken_at),
         (snapshots[0].status, snapshots[1].status),
         (snapshots[0].headline, snapshots[1].headline),
-        _settled(before, after),
+        settled,
     )
 
 
@@ -181,14 +182,19 @@ def _slowdowns(figures: Iterable[tuple[Result, Result]]) -> str | None:
     return f"{gpu_names(gpus)} slowed down: {counted(len(fallen), 'figure')} fell, typically by {typical:.0%}."
 
 
-def _problems(before: Analysis, after: Analysis, unproven: set[str]) -> str | None:
+def _problems(before: Analysis, after: Analysis, unproven: set[str], settled: Iterable[Development]) -> str | None:
     old, new = ({f.id for f in analysis.snapshot.findings if f.severity != "info"} for analysis in (before, after))
-    kinds = {"new": new - old, "still there": old & new, "no longer seen, but not retested": unproven}
-    parts = [
-        f"{counted(len(ids), 'problem')} {word} ({', '.join(sorted(ids))})"
-        for word, ids in (*kinds.items(), ("gone", old - new - unproven))
-        if ids
-    ]
+    retested = old - new - unproven
+    events = {found.id for found in before.snapshot.findings if was_an_event(before, found)}
+    may_return = retested & {*events, *(each.finding for each in settled if each.kind == "not-seen")}
+    kinds = {
+        "new": new - old,
+        "still there": old & new,
+        "no longer seen, but not retested": unproven,
+        "not seen again": may_return,
+        "gone": retested - may_return,
+    }
+    parts = [f"{counted(len(ids), 'problem')} {word} ({', '.join(sorted(ids))})" for word, ids in kinds.items() if ids]
     return "; ".join(parts) + "." if parts else None
 
 

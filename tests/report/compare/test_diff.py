@@ -49,7 +49,6 @@ def summary(before, after):
         ("p2p-corrupt", [result("corrupt", tool="simpleP2P")], [result("pass", tool="nvbandwidth")], VERIFIED),
         ("acs-redirect", [device(PORT, acs="redirecting")], [device(PORT, acs="unreadable")], []),
         ("iommu-translating", [device(GPU0, iommu="DMA")], [device(GPU0, iommu=None)], []),
-        ("iommu-fault", [clue("iommu-fault", GPU0)], [host(kernel_log_read=False)], []),
         (
             "link-narrow",
             [load(4, 4)],
@@ -107,3 +106,10 @@ def test_an_older_pass_or_another_machines_clears_nothing():
     assert "gone" in summary([failure], [result("pass", finished_at=200)])
     assert "not retested" in summary([failure], [result("pass", finished_at=50)])
     assert "not retested" in summary([failure], [result("pass", finished_at=200), *elsewhere])
+
+
+def test_a_fault_that_comes_and_goes_is_never_called_gone():
+    assert summary([gpus(0, state="lost")], VERIFIED) == "1 problem not seen again (gpu-lost)."
+    logged = [clue("iommu-fault", GPU0)]
+    assert "not seen again (iommu-fault)" in summary(logged, [])
+    assert "not retested (iommu-fault)" in summary(logged, [host(kernel_log_read=False)])

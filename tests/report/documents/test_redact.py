@@ -90,3 +90,10 @@ def test_markdown_has_the_date_and_unredacted_what_a_vendor_asks_for(capsys, tmp
 def test_nccls_own_words_name_no_host_address_or_folder(reason):
     text = encode(redact(changed(host(name="secret1.example.org"), nccl("error", reason=reason))))
     assert ("secret" in text, "10.1.2.3" in text, reason[:5] in text) == (False, False, True)
+
+
+@pytest.mark.parametrize("label", ["hostname: ", "Hostname: ", "hostname ", "on host "])
+def test_a_host_that_a_log_names_is_left_out(capsys, tmp_path, label):
+    (tmp_path / "fm.log").write_text(f"[ERROR] [tid 1] {label}acme-node17 failed to find the GPU handle 123\n")
+    text = run_cli(capsys, "report", tmp_path / "fm.log", "--markdown")[1]
+    assert ("failed to find the GPU" in text, "acme" in text) == (True, False)
