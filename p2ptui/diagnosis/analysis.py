@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from p2ptui.diagnosis import rules
 from p2ptui.diagnosis.facts.facts import Facts
-from p2ptui.diagnosis.facts.not_run import not_run_text, tests_not_run
+from p2ptui.diagnosis.facts.not_run import UNJUDGED_SPEEDS, has_unjudged_speeds, not_run_text, tests_not_run
 from p2ptui.diagnosis.facts.outcomes import FAILED_STATES
 from p2ptui.diagnosis.findings.rule import Rule
 from p2ptui.diagnosis.findings.stated import refusals_of_access, stated
@@ -156,6 +156,8 @@ def _coverage(facts: Facts, not_run: tuple[ExtraTest, ...]) -> str:
         if tally:
             parts.append(f"{tally['verified']} of {counted(tally.total(), noun)} verified{rest}")
     parts += [*_tools(facts), *_quickness(facts)]
+    if has_unjudged_speeds(facts):
+        parts.append(UNJUDGED_SPEEDS)
     if not_run and (facts.snapshot.results or facts.snapshot.collectives):  # else it already says that nothing ran
         parts.append(not_run_text(not_run))
     return "; ".join(parts) or "no GPU is known"

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from p2ptui.diagnosis.facts.facts import Facts
-from p2ptui.diagnosis.facts.not_run import not_run_text
+from p2ptui.diagnosis.facts.not_run import UNJUDGED_SPEEDS, has_unjudged_speeds, not_run_text
 from p2ptui.diagnosis.findings.symptoms import skip_text
 from p2ptui.diagnosis.speed.baseline import how_it_was_met, not_compared
 from p2ptui.model.base import HOST
@@ -130,6 +130,7 @@ def _all_clear(facts: Facts, other: str) -> str:
     states = [facts.outcomes.state(gpu, HOST) for gpu in visible]
     states += [facts.outcomes.state(p.a, p.b) for p in facts.pairs if p.a in visible and p.b in visible]
     scope = "" if set(states) <= {"verified", "staged"} else " in the part that was tested"
+    caveat = f", but {UNJUDGED_SPEEDS}" if has_unjudged_speeds(facts) else ""
     if all(result.quick for result in own):
-        return f"A quick check found nothing {other}wrong{scope}."
-    return f"Nothing {other}wrong was found{scope}."
+        return f"A quick check found nothing {other}wrong{scope}{caveat}."
+    return f"Nothing {other}wrong was found{scope}{caveat}."

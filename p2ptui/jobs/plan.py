@@ -70,6 +70,12 @@ class Options(Record, frozen=True):
     python: Path | None = None  # of the user's jobs. None: the active one
     optional_tools: tuple[str, ...] = ()  # having no usable one of these leaves nothing undone
 
+    @property
+    def in_full(self) -> "Options":
+        """These options, with every route and a size at which speed can be judged."""
+        size_bytes = self.size_bytes if self.size_bytes >= QUICK_BYTES else DEFAULT_SIZE_BYTES
+        return replace(self, routes=ROUTES, size_bytes=size_bytes)
+
 
 class Knowledge(Protocol):
     def is_refused(self, a: int, b: int) -> bool: ...

@@ -223,6 +223,11 @@ class Result(Record, frozen=True):
         return (self.size_bytes or _LARGE_BYTES) >= enough_bytes
 
     @property
+    def is_too_small(self) -> bool:
+        """Whether its copies were so small that they spent their time starting, and so say little of the link."""
+        return not self.is_long_enough and (self.size_bytes or 0) < QUICK_BYTES
+
+    @property
     def is_undone(self) -> bool:
         """Whether it was skipped, though it was wanted and possible in principle."""
         return self.verdict == "skipped" and not self.is_ruled_out

@@ -62,6 +62,11 @@ def verdict_so_far(analysis: Analysis) -> tuple[Span, str]:
     return Span(f"{STATE_MARKS['partial'].text} PARTLY TESTED  ", "accent"), text or ""
 
 
+def is_partly_tested(analysis: Analysis) -> bool:
+    """Whether a document for others must not say healthy: it found no fault, but a link has had less than a check."""
+    return analysis.snapshot.status == "healthy" and lacks_a_full_test(analysis, accepts_quick=True)
+
+
 def spread_text(rates_gbps: Sequence[float]) -> str:
     """The lowest and the highest rate, or just one if they read alike."""
     low, high = rate_text(min(rates_gbps)), rate_text(max(rates_gbps))

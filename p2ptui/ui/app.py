@@ -61,6 +61,7 @@ class P2ptuiApp(App[None]):
         self._interval_s, self._pace_s, self._python = interval_s, pace_s, python
         self.session: Session | None = None
         self.crash: str | None = None
+        self._pastes: tuple[str, ...] = ()  # of which the machine in view was made
         self._asked: Question | None = None
         self._starts_on_watch, self._duration_s = False, 0.0
         self._heard: set[object] = set()  # the problems that have rung the bell
@@ -140,21 +141,27 @@ class P2ptuiApp(App[None]):
     def on_paste(self, paste: Paste) -> None:
         if not isinstance(self.screen, MainScreen):
             return
-        if self.check_action("demos", ()):
-            self.action_demos(paste.text)
-        else:
+        # People paste one command's output after another, so a paste never takes the place of real evidence.
+        if not self.check_action("demos", ()):
             tell(self, "This screen shows the live host. To read pasted output, save it and run p2ptui open FILE.")
+        elif self._pastes or self.screen.session.view.can_run:
+            self.action_demos((*self._pastes, paste.text))
+        else:
+            tell(self, "To add that, save it and run p2ptui open with all the files. To see it alone, press d first.")
 
-    def action_demos(self, pasted: str | None = None) -> None:
-        from p2ptui.ui.dialogs.start import StartScreen
+    def action_demos(self, pastes: tuple[str, ...] = ()) -> None:
+        from p2ptui.ui.dialogs.start import Machine, StartScreen
 
-        def chosen(rig: Rig | None) -> None:
-            if rig:
-                self.run_worker(partial(self._start, rig), group="demo", thread=True)
+        def chosen(machine: Machine | None) -> None:
+            if machine:
+                self._pastes = machine.pastes
+                if len(machine.pastes) > 1:
+                    tell(self, "Added to what you pasted before. To start afresh, press d and then paste.")
+                self.run_worker(partial(self._start, machine.rig), group="demo", thread=True)
             elif self.session is None:
                 self.exit()
 
-        self.push_screen(StartScreen(None if self.session else self._problem, pasted), chosen)
+        self.push_screen(StartScreen(None if self.session else self._problem, pastes), chosen)
 
     def action_command_palette(self) -> None:
         if not isinstance(self.screen, GuardedPalette):

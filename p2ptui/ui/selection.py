@@ -7,7 +7,7 @@ from p2ptui.diagnosis.analysis import Analysis
 from p2ptui.jobs.plan import Targets
 from p2ptui.model.base import HOST, Endpoint, Record
 from p2ptui.model.collectives import AllReduce
-from p2ptui.model.findings import Finding
+from p2ptui.model.findings import Finding, Remedy
 from p2ptui.model.formatting import counted, gpu_names
 from p2ptui.report.views.detail import title
 from p2ptui.report.views.matrix_cells import Cell
@@ -25,7 +25,8 @@ class FoldedNotes(Record, frozen=True):
     notes: tuple[Finding, ...]
 
 
-Subject: TypeAlias = Cell | Entry | Finding | FoldedNotes | ChosenClique | None
+FindingsRow: TypeAlias = Finding | FoldedNotes | Remedy  # the remedy asks for more of the host's output
+Subject: TypeAlias = Cell | Entry | FindingsRow | ChosenClique | None
 
 
 class Selection(Record, frozen=True):

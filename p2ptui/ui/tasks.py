@@ -11,7 +11,6 @@ from p2ptui.model.base import Record
 from p2ptui.model.collectives import PYTORCH
 from p2ptui.model.formatting import direction, gpu_names
 from p2ptui.model.results import OWN_TOOL, Job
-from p2ptui.model.routes import ROUTES
 from p2ptui.rig.runs.requests import ChangeAccess, RunJobs, Task
 from p2ptui.rig.view import RigView
 from p2ptui.ui.selection import Selection
@@ -40,7 +39,7 @@ class Tasks(Record, frozen=True):
         is_whole = not lacking or self.view.has_links_to_test
         tools = tuple(tool for test, tool in _TOOLS.items() if is_whole or test in lacking)
         plan = Planner.everything if is_whole else Planner.together if "together" in lacking else _no_jobs
-        options = replace(self.options, routes=ROUTES, optional_tools=tools)
+        options = replace(self.options.in_full, optional_tools=tools)
         return RunJobs("all tests", plan, options, tools=tools, is_a_check=True)
 
     def soak(self) -> Task:

@@ -6,6 +6,7 @@ import pytest
 from msgspec.structs import replace
 from textual.events import Paste
 
+from p2ptui.model.asking import ASK_ON_LINUX
 from p2ptui.model.routes import REQUIRED_ROUTES
 from p2ptui.report.lines import text_of
 from p2ptui.rig.rig import Rig
@@ -17,6 +18,10 @@ from tests.support.pilot import SMALL, appears, healthy, pane_text, press_and_fi
 from tests.support.places import SAMPLES_FOLDER
 
 LARGE = (160, 48)
+LISTING = """\
+GPU 0: NVIDIA GeForce RTX 4090 (UUID: GPU-00000000-1111-2222-3333-444444444444)
+GPU 1: NVIDIA GeForce RTX 4090 (UUID: GPU-00000001-1111-2222-3333-444444444444)
+"""
 
 
 def offered_key(screen):
@@ -153,7 +158,7 @@ async def test_notes_are_folded_until_enter_opens_them():
         await pilot.press("f", "G")
         assert "normal power saving" in pane_text(screen.detail)
         await pilot.press("enter", "G")
-        assert screen.findings.finding.id == "link-idle"
+        assert screen.findings.subject.id == "link-idle"
 
 
 async def test_the_footer_has_a_few_keys_that_work_now_and_can_be_clicked():
@@ -201,8 +206,47 @@ async def test_the_start_screen_groups_the_demos_and_opens_a_paste():
         await appears(pilot, "SAVED")
         from_a_file = read_files([str(SAMPLES_FOLDER / "simple-p2p.txt")])
         assert replace(pilot.app.rig.snapshot, notes=(), files=()) == replace(from_a_file, notes=(), files=())
-        pilot.app.post_message(Paste((SAMPLES_FOLDER / "topo.txt").read_text()))  # now on the main screen
-        await until(pilot, lambda: pilot.app.rig.snapshot.gpus == read_files([str(SAMPLES_FOLDER / "topo.txt")]).gpus)
+
+
+async def test_a_second_paste_is_added_to_the_first_until_d_starts_afresh():
+    failure = (SAMPLES_FOLDER / "simple-p2p.txt").read_text()
+    async with running("hgx-h100", SMALL) as (pilot, _):
+        pilot.app.post_message(Paste(failure))
+        await appears(pilot, "FAILED")
+        pilot.app.post_message(Paste(LISTING))
+        await until(pilot, lambda: pilot.app.session.view.snapshot.files == ("paste 1", "paste 2"))
+        await appears(pilot, "Added to what you pasted")
+        assert "FAILED" in visible(pilot)
+        await pilot.press("d")
+        pilot.app.post_message(Paste(LISTING))
+        await appears(pilot, "UNTESTED")
+
+
+async def test_a_paste_does_not_replace_opened_files():
+    async with running(Rig(read_files([str(SAMPLES_FOLDER / "simple-p2p.txt")])), SMALL) as (pilot, screen):
+        pilot.app.post_message(Paste(LISTING))
+        await appears(pilot, "To add that, save it")
+        assert (pilot.app.screen, "FAILED" in visible(pilot)) == (screen, True)
+
+
+async def test_a_thin_paste_leads_to_the_line_that_would_tell_more(tmp_path):
+    (tmp_path / "list.txt").write_text(LISTING.replace("GeForce RTX 4090", "L40S"))
+    async with running(Rig(read_files([str(tmp_path / "list.txt")])), SMALL) as (pilot, screen):
+        assert "Press f for how to get a fuller answer." in pane_text(screen.headline)
+        await pilot.press("f", "G", "y")
+        await appears(pilot, "run this line on the host")
+        assert pilot.app.clipboard == ASK_ON_LINUX
+
+
+@pytest.mark.parametrize("key", ["a", "t"])
+async def test_small_copies_give_no_all_clear_and_r_then_tests_in_full(key):
+    async with running(healthy()) as (pilot, screen):
+        screen.session.options = replace(screen.session.options, size_bytes=64 * 1024)
+        await press_and_finish(pilot, key)
+        headline = pane_text(screen.headline)
+        assert ("PARTLY TESTED" in headline, "Press r to test in full" in headline) == (True, True)
+        await press_and_finish(pilot, "r")
+        assert pane_text(screen.headline) == "✓ HEALTHY Nothing wrong was found."
 
 
 def test_every_demo_is_under_one_question():

@@ -112,7 +112,7 @@ async def test_findings_light_their_ports_and_copy_a_remedy(tmp_path):
         assert "Direct copies return all ones; through the host they are clean" in pane_text(screen.detail)
         assert "export NCCL_P2P_DISABLE=1" in pane_text(screen.detail)
         await pilot.press("f", "down")
-        assert screen.findings.finding.id == "acs-redirect"
+        assert screen.findings.subject.id == "acs-redirect"
         assert ["ACS!" in text_of(screen.tree_pane.lines[row]) for row in screen.tree_pane.lit_rows] == [True] * 4
         assert sum("faded" in span.role for row in screen.matrix.lines for span in row if span.text.strip()) >= 20
         await pilot.press("4")

@@ -7,11 +7,13 @@ from p2ptui.diagnosis.facts.facts import Facts
 from p2ptui.diagnosis.facts.outcomes import FAILED_STATES, Outcomes
 from p2ptui.model.base import HOST, Endpoint
 from p2ptui.model.collectives import PYTORCH, Collective
-from p2ptui.model.results import QUICK_BYTES, Result
+from p2ptui.model.formatting import size_text
+from p2ptui.model.results import OWN_TOOL, QUICK_BYTES, Result
 from p2ptui.model.routes import HOST_PROGRAM_ROUTES, PROGRAM_ROUTES
 from p2ptui.model.snapshot import ExtraTest, Snapshot
 from p2ptui.model.standing import Outcome
 
+UNJUDGED_SPEEDS = f"speed is not judged with copies under {size_text(QUICK_BYTES)}"
 _NAMES: dict[ExtraTest, str] = {"nccl": "NCCL", "together": "transfers all at once", "torch": "PyTorch"}
 
 
@@ -27,7 +29,7 @@ def tests_not_run(facts: Facts) -> tuple[ExtraTest, ...]:
     can_have_nccl = facts.host.os != "windows"
     is_lacking: dict[ExtraTest, bool] = {
         "nccl": can_have_nccl and all(run.tool == PYTORCH for run in telling),
-        "together": not _ran_together(list(filter(_loads_its_links, results)), gpus),
+        "together": not _ran_together([each for each in results if not each.is_too_small], gpus),
         "torch": can_have_nccl and all(run.tool != PYTORCH for run in telling),
     }
     return tuple(test for test, lacks in is_lacking.items() if lacks)
@@ -44,25 +46,35 @@ def _test_of(run: Collective) -> ExtraTest:
     return "torch" if run.tool == PYTORCH else "nccl"
 
 
-def lacks_a_full_test(facts: Facts) -> bool:
-    """Whether a pair or a host link of the visible GPUs has had less than a plain `check` gives it."""
+def lacks_a_full_test(facts: Facts, accepts_quick: bool = False) -> bool:
+    """Whether a pair or a host link of the visible GPUs has had less than a plain `check`, or `--quick`, gives it."""
+    outcomes = facts.outcomes
+    is_only_quick = not accepts_quick and any(outcomes.passed_only_quickly(*ends) for ends in _paths(facts))
+    return is_only_quick or not all(_is_settled(outcomes, *ends) for ends in _paths(facts))
+
+
+def has_unjudged_speeds(facts: Facts) -> bool:
+    """Whether our copies on some pair or host link were too small for their speed to be judged."""
+    return any(_has_a_small_figure(facts.outcomes, *ends) for ends in _paths(facts))
+
+
+def _paths(facts: Facts) -> list[tuple[int, Endpoint]]:
     gpus = [gpu for gpu in facts.snapshot.visible_gpus if gpu not in facts.lost_gpus]
-    paths: list[tuple[int, Endpoint]] = [*combinations(gpus, 2), *((gpu, HOST) for gpu in gpus)]
-    return not all(_is_settled(facts.outcomes, *ends) for ends in paths)
+    return [*combinations(gpus, 2), *((gpu, HOST) for gpu in gpus)]
 
 
 def _is_settled(outcomes: Outcomes, a: int, b: Endpoint) -> bool:
-    """Whether a path has failed, or has passed in depth by every route that it has."""
+    """Whether a path has failed, or has passed by every route that it has, with copies that show its speed."""
     state = outcomes.state(a, b)
-    if state not in ("verified", "staged") or outcomes.passed_only_quickly(a, b):
+    if state not in ("verified", "staged") or _has_a_small_figure(outcomes, a, b):
         return state in FAILED_STATES
     of_programs = set(HOST_PROGRAM_ROUTES if b == HOST else PROGRAM_ROUTES)
     return state == "staged" or of_programs <= {result.route for result in outcomes.between(a, b)}
 
 
-def _loads_its_links(result: Result) -> bool:
-    """Whether a transfer's copies were large enough to crowd others. A tiny --size spends its time starting them."""
-    return result.is_long_enough or (result.size_bytes or 0) >= QUICK_BYTES
+def _has_a_small_figure(outcomes: Outcomes, a: int, b: Endpoint) -> bool:
+    figure = outcomes.shown_figure(a, b)
+    return figure is not None and figure.tool == OWN_TOOL and figure.is_too_small
 
 
 def _ran_together(results: Sequence[Result], gpus: set[int]) -> bool:

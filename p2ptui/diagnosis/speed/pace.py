@@ -22,6 +22,8 @@ def pace(facts: Judged, figure: Result) -> Pace:
     design, trained = facts.design(figure.src, figure.dst, direct), facts.expect(figure.src, figure.dst, direct)
     if _is_warned_of(facts, figure):
         return "slow"
+    if figure.is_too_small:
+        return "slow" if _crosses_a_faulty_link(facts, figure) else "unknown"
     like_it = typical.of_transfer(facts, figure)
     is_short = like_it and like_it.is_well_above(generous_gbps(figure))
     if not (design and trained):

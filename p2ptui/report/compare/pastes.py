@@ -59,7 +59,7 @@ def paste_sections(analysis: Analysis, width: int) -> list[tuple[str, list[Line]
     return [(title, bulleted(texts, width)) for title, texts in parts.items()]
 
 
-def ask_lines(analysis: Analysis, width: int, wrap: bool = False) -> list[Line]:
+def ask_lines(analysis: Analysis, width: int) -> list[Line]:
     """The request for more output. A report with no lead finding gets none here, since its answer already asks."""
-    request = request_for_more(analysis) if lead_finding(analysis.snapshot.findings) or wrap else None
-    return remedy_lines(request, Span("→ ", "accent"), width, wrap_commands=wrap) if request else []
+    request = request_for_more(analysis) if lead_finding(analysis.snapshot.findings) else None
+    return remedy_lines(request, Span("→ ", "accent"), width) if request else []

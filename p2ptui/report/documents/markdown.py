@@ -12,7 +12,7 @@ from p2ptui.report.compare.history import development_text
 from p2ptui.report.documents.answer import answer_of
 from p2ptui.report.documents.text import sections
 from p2ptui.report.lines import render
-from p2ptui.report.summary import badge, hardware
+from p2ptui.report.summary import badge, hardware, is_partly_tested
 from p2ptui.report.views.findings import tags, terms, worth_texts
 
 _WIDTH = 96
@@ -37,7 +37,8 @@ def _blocks(analysis: Analysis) -> Iterator[str]:
     snapshot, host = analysis.snapshot, analysis.host
     yield f"# p2ptui report{f' ({badge(snapshot)})' if badge(snapshot) else ''}"
     yield from dict.fromkeys(escape(development_text(each, snapshot.taken_at)) for each in snapshot.since)
-    yield f"**{(snapshot.status or 'untested').capitalize()}: {escape(snapshot.headline or '')}**"
+    status = "partly tested" if is_partly_tested(analysis) else snapshot.status or "untested"
+    yield f"**{status.capitalize()}: {escape(snapshot.headline or '')}**"
     yield escape(f"{hardware(snapshot)}. {snapshot.coverage}.")
     answer = answer_of(analysis)
     if answer.do_now:

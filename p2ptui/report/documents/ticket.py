@@ -19,7 +19,7 @@ from p2ptui.report.compare.history import development_text
 from p2ptui.report.documents.answer import answer_of
 from p2ptui.report.documents.confirmations import OF_THE_USER, confirmation
 from p2ptui.report.lines import Line, Span, clipped, line, render, wrapped
-from p2ptui.report.summary import badge, hardware, spread_text
+from p2ptui.report.summary import badge, hardware, is_partly_tested, spread_text
 
 MOST_LINES = 30
 _WIDTH = 110
@@ -42,6 +42,8 @@ def ticket(analysis: Analysis) -> str:
     when = date_text(snapshot.taken_at) if snapshot.taken_at else "date unknown"
     theirs = [found for found in problems if not _is_the_jobs(analysis, found)]
     verdict = _NOT_THE_HOST if problems and not theirs else _VERDICTS[snapshot.status or "untested"]
+    if is_partly_tested(analysis):
+        verdict = "PARTLY TESTED: no verdict, since some links have not had a whole check"
     doubts = [development_text(each, snapshot.taken_at) for each in snapshot.since if each.leaves_a_doubt]
     if doubts and snapshot.status == "healthy":
         verdict = "NOT SETTLED: this check found no fault, but an earlier one leaves a doubt"

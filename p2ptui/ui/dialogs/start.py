@@ -1,5 +1,6 @@
 """The start screen of a host with no GPU: choose a simulated machine, or paste a real one's output."""
 
+from itertools import count
 from typing import ClassVar
 
 from rich.text import Text
@@ -10,6 +11,7 @@ from textual.containers import Vertical
 from textual.widgets import Label, OptionList
 from textual.widgets.option_list import Option
 
+from p2ptui.model.base import Record
 from p2ptui.model.errors import InputError
 from p2ptui.model.formatting import printable
 from p2ptui.report.compare.pastes import with_context
@@ -21,13 +23,18 @@ from p2ptui.ui.panes.choices import Choices
 _INVITATION = "Paste output here (nvidia-smi, lspci, a job's log), or try a SIMULATED machine:"
 
 
-class StartScreen(Dialog[Rig | None]):
+class Machine(Record, frozen=True):
+    rig: Rig
+    pastes: tuple[str, ...] = ()  # the texts that it was read from, to which a later paste is added
+
+
+class StartScreen(Dialog[Machine | None]):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,q", "close(None)")]
 
-    def __init__(self, why: str | None = None, pasted: str | None = None) -> None:
-        """`why` is the reason that there is no real GPU to show, and `pasted` a text to open at once."""
+    def __init__(self, why: str | None = None, pastes: tuple[str, ...] = ()) -> None:
+        """`why` is the reason that there is no real GPU to show, and `pastes` are texts to open at once."""
         super().__init__()
-        self._why, self._pasted, self._list = why, pasted, Choices("demo-list")
+        self._why, self._pastes, self._list = why, pastes, Choices("demo-list")
         self._remark = Label(f"No GPU to show: {why}.", id="no-gpu", markup=False)
         self._remark.display = why is not None
 
@@ -44,28 +51,33 @@ class StartScreen(Dialog[Rig | None]):
             for name, demo in demos.items():
                 self._list.add_option(Option(Text.assemble((f" {name:<{indent}}", "bold"), demo.summary), name))
         self._list.action_first()
-        if self._pasted is not None:
-            self.post_message(events.Paste(self._pasted))
+        if self._pastes:
+            self._open(self._pastes)
 
     def on_option_list_option_selected(self, chosen: OptionList.OptionSelected) -> None:
-        self.close(open_demo(str(chosen.option.id)))
+        self.close(Machine(open_demo(str(chosen.option.id))))
 
     def on_paste(self, paste: events.Paste) -> None:
         paste.stop()
+        self._open((paste.text,))
+
+    def _open(self, pastes: tuple[str, ...]) -> None:
         self._say("Reading…")
-        self._open(paste.text)
+        self._read(pastes)
 
     @work(thread=True)
-    def _open(self, text: str) -> None:
+    def _read(self, pastes: tuple[str, ...]) -> None:
         from p2ptui.sources.saved.reader import paste_in
         from p2ptui.sources.saved.text.document import Document
 
         try:
-            paste = paste_in([Document("the paste", text.encode(errors="replace"))])
+            names = (f"paste {number}" for number in count(1))
+            paste = paste_in([Document(next(names), text.encode(errors="replace")) for text in pastes])
         except InputError as error:
             self.app.call_from_thread(self._say, str(error))
         else:
-            self.app.call_from_thread(self.close, Rig(with_context(paste.latest, paste.before, paste.others)))
+            rig = Rig(with_context(paste.latest, paste.before, paste.others))
+            self.app.call_from_thread(self.close, Machine(rig, pastes))
 
     def _say(self, text: str) -> None:
         self._remark.update("\n".join(map(printable, text.splitlines())))

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from textual.binding import Binding
 from textual.screen import Screen
 
+from p2ptui.jobs.plan import Options
 from p2ptui.report.compare.history import development_lines
 from p2ptui.report.lines import Line, Span, clipped, line, padded, width_of, wrapped
 from p2ptui.report.summary import badge, hardware, status_span, tally, verdict_so_far
@@ -39,14 +40,15 @@ class Headline(Bar):
         super().__init__("headline")
         self._drawn_from: tuple[object, ...] = ()
 
-    def update(self, view: RigView, offers_keys: bool = False) -> None:
-        drawn_from = view.analysis, view.is_testing, view.question, offers_keys, self.columns
+    def update(self, view: RigView, options: Options | None = None) -> None:
+        """Given the options of jobs, it also says which keys to press next."""
+        drawn_from = view.analysis, view.is_testing, view.question, options, self.columns
         if drawn_from == self._drawn_from:
             return
         self._drawn_from = drawn_from
         status, text = _judgement(view)
         rows = wrapped(text, self.columns, "title", Span(f" {status.text}", f"title {status.role}"))
-        for hint in hints(view) if offers_keys else ():
+        for hint in hints(view, options) if options else ():
             if width_of((*rows[-1], *hint)) + 2 <= self.columns:
                 rows[-1] += (Span("  "), *hint)
             else:

@@ -9,8 +9,9 @@ from textual.message import Message
 from textual.widgets import OptionList
 from textual.widgets.option_list import Option
 
+from p2ptui.diagnosis.findings.suspects import request_for_more
 from p2ptui.diagnosis.judgement import lead_finding
-from p2ptui.model.findings import Finding
+from p2ptui.model.findings import Finding, Remedy
 from p2ptui.model.formatting import counted
 from p2ptui.report.lines import Line, Span, line, marked
 from p2ptui.report.marks import SEVERITY_MARKS
@@ -18,7 +19,7 @@ from p2ptui.report.views.cliques import Clique, why_no_cliques
 from p2ptui.rig.view import RigView
 from p2ptui.ui.palette import palette_of
 from p2ptui.ui.panes.canvas import as_text
-from p2ptui.ui.selection import ChosenClique, FoldedNotes
+from p2ptui.ui.selection import ChosenClique, FindingsRow, FoldedNotes
 
 
 class Choices(OptionList):
@@ -69,15 +70,18 @@ class FindingsPane(Choices):
     def __init__(self, shows_notes: bool = False) -> None:
         super().__init__("findings", "Findings")
         self.shows_notes = shows_notes
-        self._subjects: list[Finding | FoldedNotes] = []
+        self._subjects: list[FindingsRow] = []
 
     @property
-    def subject(self) -> Finding | FoldedNotes | None:
+    def subject(self) -> FindingsRow | None:
         return self._subjects[self.highlighted or 0] if self._subjects else None
 
     @property
-    def finding(self) -> Finding | None:
-        return self.subject if isinstance(self.subject, Finding) else None
+    def remedies(self) -> Sequence[Remedy]:
+        """The steps of the row under the cursor."""
+        if isinstance(self.subject, Remedy):
+            return (self.subject,)
+        return self.subject.remedies if isinstance(self.subject, Finding) else ()
 
     def update(self, view: RigView) -> None:
         findings = view.snapshot.findings
@@ -85,11 +89,15 @@ class FindingsPane(Choices):
         self._subjects = [found for found in findings if found not in notes]
         if notes:
             self._subjects += [FoldedNotes(notes), *(notes if self.shows_notes else ())]
+        if request := request_for_more(view.analysis):
+            self._subjects.append(request)
         lead = lead_finding(findings)
         self.set_choices(list(map(self._choice, self._subjects)), "Nothing to report.", lead.id if lead else None)
         self.set_class(all(found.severity == "info" for found in findings), "calm")
 
-    def _choice(self, subject: Finding | FoldedNotes) -> tuple[str, list[Line]]:
+    def _choice(self, subject: FindingsRow) -> tuple[str, list[Line]]:
+        if isinstance(subject, Remedy):
+            return "request", [line(Span("→ ", "accent"), "How to get a fuller answer")]
         if isinstance(subject, Finding):
             return subject.id, self._rows_of(subject)
         text = f"{counted(len(subject.notes), 'note')} on what is normal here"

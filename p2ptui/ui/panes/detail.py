@@ -1,11 +1,12 @@
 """All that is known of whatever has the cursor."""
 
 from p2ptui.model.base import HOST
-from p2ptui.model.findings import Finding
+from p2ptui.model.findings import Finding, Remedy
 from p2ptui.model.formatting import gpu_names
 from p2ptui.report.documents.answer import answered_finding_lines
-from p2ptui.report.lines import Line, bulleted, wrapped
+from p2ptui.report.lines import Line, Span, bulleted, wrapped
 from p2ptui.report.views.detail import detail, title
+from p2ptui.report.views.findings import remedy_lines
 from p2ptui.report.views.node_detail import clique_detail, node_detail, node_title
 from p2ptui.report.views.tree_outline import Entry
 from p2ptui.rig.view import RigView
@@ -33,6 +34,8 @@ class DetailPane(Canvas):
                 return f"Finding: {subject.id}", answered_finding_lines(subject, view.snapshot.findings, width)
             case FoldedNotes(notes):
                 return "Notes", bulleted((f"{note.title}." for note in notes), width)
+            case Remedy():
+                return "For a fuller answer", remedy_lines(subject, Span(""), width, wrap_commands=True)
             case Entry():
                 return node_title(analysis, subject.node), node_detail(analysis, subject, width)
             case ChosenClique(gpus):

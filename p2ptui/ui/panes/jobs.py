@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import chain
 
 from p2ptui.diagnosis.analysis import Analysis
-from p2ptui.report.compare.pastes import ask_lines, paste_sections
+from p2ptui.report.compare.pastes import paste_sections
 from p2ptui.report.documents.collectives import all_to_all_lines, nccl_lines
 from p2ptui.report.documents.text import note_lines, together_lines
 from p2ptui.report.lines import Line, Span, line, width_of, wrapped
@@ -37,7 +37,6 @@ def _lines_below(analysis: Analysis, width: int) -> Iterator[Line]:
             yield from (line(Span(title, "accent")), *rows)
     for section in (nccl_lines, all_to_all_lines, together_lines, note_lines):
         yield from section(analysis, width)
-    yield from ask_lines(analysis, width, wrap=True)
 
 
 def _fitted(spans: Line, width: int) -> list[Line]:

@@ -13,7 +13,7 @@ from textual.widgets import OptionList
 from p2ptui.diagnosis.judgement import lead_finding
 from p2ptui.jobs.plan import Options
 from p2ptui.model.base import HOST
-from p2ptui.model.findings import Finding
+from p2ptui.model.findings import Finding, Remedy
 from p2ptui.report.lines import Line, Span, clipped, line, width_of
 from p2ptui.report.views.activity import outcome_span
 from p2ptui.report.views.tree_outline import Entry
@@ -64,7 +64,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self._left, self._right, self._lower = Vertical(id="left"), Vertical(id="right"), Container(id="lower")
         self.marks: frozenset[int] = frozenset()
         # Somebody who opens a file has a question, and the findings answer it.
-        self.pane: PaneName = "findings" if has_lead and not view.can_run else "matrix"
+        self.pane: PaneName = "findings" if not view.can_run and (has_lead or not view.snapshot.gpus) else "matrix"
         self._subject_pane: PaneName = self.pane
         self._awaits_verdict = self._is_redraw_due = False
 
@@ -114,7 +114,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
         for pane in (self.title_bar, self.findings, self.jobs):
             pane.update(view)
         self.cliques.update(view, self.session.clique_rows(view.analysis))
-        self.headline.update(view, offers_keys=self._subject_pane != "findings")
+        self.headline.update(view, None if self._subject_pane == "findings" else self.session.options)
         if self._awaits_verdict and not view.is_busy:
             self._awaits_verdict = False
             self.matrix.show_the_worst(view.analysis)
@@ -125,7 +125,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self.matrix.update(view, selection, self.session.cells_of(view.analysis, self.matrix.shown_layer))
         self.detail.update(view, selection)
         self.status_bar.update(view, self._status(selection))
-        self.footer.offer(main_keys(view, self.pane))
+        self.footer.offer(main_keys(view, self.session.options, self.pane))
 
     def on_list_pane_moved(self) -> None:
         if self.pane == "tree":
@@ -154,7 +154,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
         view = self.session.view
         if action == "copy_remedy":
-            return isinstance(self.selection.subject, Finding)
+            return isinstance(self.selection.subject, Finding | Remedy)
         allowed = dict.fromkeys(("run", "watch", "options"), view.can_run)
         return (allowed | {"cancel": view.is_busy, "mark": self.pane in ("tree", "cliques")}).get(action, True)
 
@@ -241,8 +241,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self.app.push_screen(HistoryDialog(self.session.kept_checks))
 
     def action_copy_remedy(self, number: int) -> None:
-        finding = self.findings.finding
-        commands = [remedy.command for remedy in finding.remedies] if finding else []
+        commands = [remedy.command for remedy in self.findings.remedies]
         if command := next(filter(None, commands[number - 1 : number] if number else commands), None):
             self._copy(command)
         else:

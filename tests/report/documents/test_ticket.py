@@ -11,8 +11,8 @@ from tests.support.commands import run_cli
 from tests.support.snapshots import VERIFIED, changed, gpus, host, measured, nccl, result
 
 
-def test_a_healthy_host_takes_five_lines_and_an_untested_one_is_not_called_healthy():
-    healthy = ticket(analyse(changed(*VERIFIED))).splitlines()
+def test_a_healthy_host_takes_five_lines_and_an_untested_one_is_not_called_healthy(capsys):
+    healthy = run_cli(capsys, "check", "--demo", "3090-x8-slots", "--ticket")[1].splitlines()
     assert (len(healthy), "HEALTHY" in healthy[0]) == (5, True)
     assert ["not run: NCCL" in row or "Not run" in row for row in healthy] == [False, False, False, False, True]
     assert "no verdict" in ticket(analyse(changed())).splitlines()[0]
