@@ -111,6 +111,6 @@ def _speed(facts: Judged, a: Endpoint, b: Endpoint) -> str:
         "low": ", which is low",
         "capped": ", held down by a slot or a setting",
         "normal": f", which is normal for {'this link' if HOST in figure.cell else 'this path'}",
-        "unknown": ", with copies too small to judge that" if figure.is_too_small else "",
+        "unknown": ", but the copies were too small to judge speed" if figure.is_too_small else "",
     }
     return f"{rate}{pace_words[pace(facts, figure)]}."
