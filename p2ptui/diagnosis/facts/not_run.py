@@ -29,7 +29,7 @@ def tests_not_run(facts: Facts) -> tuple[ExtraTest, ...]:
     can_have_nccl = facts.host.os != "windows"
     is_lacking: dict[ExtraTest, bool] = {
         "nccl": can_have_nccl and all(run.tool == PYTORCH for run in telling),
-        "together": not _ran_together([each for each in results if not each.is_too_small], gpus),
+        "together": not _ran_together(results, gpus),
         "torch": can_have_nccl and all(run.tool != PYTORCH for run in telling),
     }
     return tuple(test for test, lacks in is_lacking.items() if lacks)
@@ -79,8 +79,9 @@ def _has_a_small_figure(outcomes: Outcomes, a: int, b: Endpoint) -> bool:
 
 def _ran_together(results: Sequence[Result], gpus: set[int]) -> bool:
     """Whether these GPUs ran as a ring, and also all to all where more than one of their pairs does P2P."""
-    direct = [result for result in results if result.is_p2p]
-    in_a_ring = _gpus_of(result for result in results if result.mode == "together")
+    loads = [result for result in results if not result.is_too_small]  # tiny copies crowd no link
+    direct = [result for result in loads if result.is_p2p]
+    in_a_ring = _gpus_of(result for result in loads if result.mode == "together")
     all_to_all = _gpus_of(result for result in direct if result.mode == "all-to-all")
     has_several_pairs = len({result.gpus for result in direct}) > 1
     return gpus <= in_a_ring | all_to_all and (all_to_all >= _gpus_of(direct) or not has_several_pairs)

@@ -1,7 +1,7 @@
 """Consequences of where the GPUs sit."""
 
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from p2ptui.diagnosis.findings.parts import ends_of, some
@@ -74,9 +74,8 @@ def shared_uplink(facts: Judged) -> Draft | None:
     sharers = {gpu for uplink in uplinks.values() for gpu in uplink.gpus}
     is_built_in = all(boards.is_module(facts.gpus[gpu]) for gpu in sharers)  # modules have no other slot to go to
     is_harmful = slowed and _typical_slowdown(slowed) >= HARMFUL_SLOWDOWN and not is_built_in
-    if is_harmful:  # a warning is only of the uplinks on which GPUs were seen to slow each other
-        slowed_gpus = {gpu for each in slowed for gpu in each.result.gpus}
-        uplinks = {bus_id: uplink for bus_id, uplink in uplinks.items() if slowed_gpus.intersection(uplink.gpus)}
+    if is_harmful:
+        uplinks = _seen_crowded(uplinks, slowed)
     gpus = [gpu for uplink in uplinks.values() for gpu in uplink.gpus]
     return Draft(
         "warning" if is_harmful else "info",
@@ -90,6 +89,12 @@ def shared_uplink(facts: Judged) -> Draft | None:
             at_the_card(facts, "Spread the cards over more root ports") if slowed and not is_built_in else None,
         ],
     )
+
+
+def _seen_crowded(uplinks: Mapping[str, _Uplink], slowed: Sequence[Contention]) -> dict[str, _Uplink]:
+    """The uplinks of the GPUs that were seen to slow each other. A warning leaves out those that were not tested."""
+    slowed_gpus = {gpu for each in slowed for gpu in each.result.gpus}
+    return {bus_id: uplink for bus_id, uplink in uplinks.items() if slowed_gpus.intersection(uplink.gpus)}
 
 
 def _typical_slowdown(slowed: Sequence[Contention]) -> float:

@@ -18,12 +18,15 @@ _LOW_SHARE = 0.7
 
 def pace(facts: Judged, figure: Result) -> Pace:
     """A figure's speed in a word: "slow" just where a warning says so, "capped" where a slot or setting limits it."""
+    word = _pace_at_face_value(facts, figure)
+    return "unknown" if figure.is_too_small and word != "slow" else word
+
+
+def _pace_at_face_value(facts: Judged, figure: Result) -> Pace:
     direct, gbps = figure.direct is not False, figure.gbps or 0.0
     design, trained = facts.design(figure.src, figure.dst, direct), facts.expect(figure.src, figure.dst, direct)
     if _is_warned_of(facts, figure):
         return "slow"
-    if figure.is_too_small:
-        return "slow" if _crosses_a_faulty_link(facts, figure) else "unknown"
     like_it = typical.of_transfer(facts, figure)
     is_short = like_it and like_it.is_well_above(generous_gbps(figure))
     if not (design and trained):

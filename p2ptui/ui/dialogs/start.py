@@ -1,6 +1,5 @@
 """The start screen of a host with no GPU: choose a simulated machine, or paste a real one's output."""
 
-from itertools import count
 from typing import ClassVar
 
 from rich.text import Text
@@ -71,8 +70,8 @@ class StartScreen(Dialog[Machine | None]):
         from p2ptui.sources.saved.text.document import Document
 
         try:
-            names = (f"paste {number}" for number in count(1))
-            paste = paste_in([Document(next(names), text.encode(errors="replace")) for text in pastes])
+            numbered = enumerate(pastes, 1)
+            paste = paste_in([Document(f"paste {number}", text.encode(errors="replace")) for number, text in numbered])
         except InputError as error:
             self.app.call_from_thread(self._say, str(error))
         else:
