@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import FrozenInstanceError
+from functools import cached_property
 from importlib import import_module
 from pkgutil import iter_modules
 from typing import NoReturn
@@ -11,7 +12,13 @@ from msgspec.structs import replace
 
 from p2ptui.diagnosis import rules
 from p2ptui.diagnosis.facts.facts import Facts
-from p2ptui.diagnosis.facts.not_run import UNJUDGED_SPEEDS, has_unjudged_speeds, not_run_text, tests_not_run
+from p2ptui.diagnosis.facts.not_run import (
+    UNJUDGED_SPEEDS,
+    has_unjudged_speeds,
+    lacks_a_full_test,
+    not_run_text,
+    tests_not_run,
+)
 from p2ptui.diagnosis.facts.outcomes import FAILED_STATES
 from p2ptui.diagnosis.findings.rule import Rule
 from p2ptui.diagnosis.findings.stated import refusals_of_access, stated
@@ -50,6 +57,11 @@ class Analysis(Judged):
 
     def __setattr__(self, name: str, value: NoReturn) -> None:
         raise FrozenInstanceError(f"an Analysis is frozen, so {name} cannot be set")
+
+    @cached_property
+    def is_fully_tested(self) -> bool:
+        """Whether every link has had what a plain `check` gives it. It is kept, since the footer asks at each key."""
+        return not lacks_a_full_test(self)
 
 
 def analyse(snapshot: Snapshot) -> Analysis:

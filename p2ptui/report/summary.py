@@ -55,7 +55,7 @@ def status_span(snapshot: Snapshot) -> Span:
 def verdict_so_far(analysis: Analysis) -> tuple[Span, str]:
     """The status and the headline where the user chooses the tests. There, HEALTHY waits until every link is tested."""
     snapshot = analysis.snapshot
-    if snapshot.status != "healthy" or not lacks_a_full_test(analysis):
+    if snapshot.status != "healthy" or analysis.is_fully_tested:
         return status_span(snapshot), snapshot.headline or ""
     has_more_to_say = lead_finding(snapshot.findings) or snapshot.baseline
     text = snapshot.headline if has_more_to_say else f"No fault so far: {snapshot.coverage}."

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from msgspec import field
 
 from p2ptui.diagnosis.analysis import Analysis
-from p2ptui.diagnosis.facts.not_run import lacks_a_full_test
 from p2ptui.jobs.protocol import Access
 from p2ptui.model.base import Record
 from p2ptui.model.samples import Usage
@@ -41,7 +40,7 @@ class RigView(Record, frozen=True):
 
     @property
     def has_links_to_test(self) -> bool:
-        return self.snapshot.status == "incomplete" or lacks_a_full_test(self.analysis)
+        return self.snapshot.status == "incomplete" or not self.analysis.is_fully_tested
 
     @property
     def activity(self) -> Activity | None:

@@ -150,9 +150,9 @@ class P2ptuiApp(App[None]):
             tell(self, "To add that, save it and run p2ptui open with all the files. To see it alone, press d first.")
 
     def action_demos(self, pastes: tuple[str, ...] = ()) -> None:
-        from p2ptui.ui.dialogs.start import Machine, StartScreen
+        from p2ptui.ui.dialogs.start import ChosenMachine, StartScreen
 
-        def chosen(machine: Machine | None) -> None:
+        def chosen(machine: ChosenMachine | None) -> None:
             if machine:
                 self._pastes = machine.pastes
                 if len(machine.pastes) > 1:

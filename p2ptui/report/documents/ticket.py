@@ -54,7 +54,9 @@ def ticket(analysis: Analysis) -> str:
     if theirs:
         lines += _of_problems(analysis, theirs) + _part("Earlier", doubts, 1)
     else:
-        result = (snapshot.headline or "").replace(f" {lacking_tests_sentence(snapshot)}", "")  # "Tested" says that
+        result = snapshot.headline or ""
+        if lacking := lacking_tests_sentence(snapshot):  # the line "Tested" says that
+            result = result.replace(f" {lacking}", "")
         lines += [*_part("Result", [result], 1), *_part("Earlier", doubts, 6)]
         lines += _part("Measured", _all_rates(analysis), 1)
     lines += _part("Tested", [snapshot.coverage or "nothing"], 2 if problems else 1)

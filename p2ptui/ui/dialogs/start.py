@@ -22,12 +22,12 @@ from p2ptui.ui.panes.choices import Choices
 _INVITATION = "Paste output here (nvidia-smi, lspci, a job's log), or try a SIMULATED machine:"
 
 
-class Machine(Record, frozen=True):
+class ChosenMachine(Record, frozen=True):
     rig: Rig
     pastes: tuple[str, ...] = ()  # the texts that it was read from, to which a later paste is added
 
 
-class StartScreen(Dialog[Machine | None]):
+class StartScreen(Dialog[ChosenMachine | None]):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,q", "close(None)")]
 
     def __init__(self, why: str | None = None, pastes: tuple[str, ...] = ()) -> None:
@@ -54,7 +54,7 @@ class StartScreen(Dialog[Machine | None]):
             self._open(self._pastes)
 
     def on_option_list_option_selected(self, chosen: OptionList.OptionSelected) -> None:
-        self.close(Machine(open_demo(str(chosen.option.id))))
+        self.close(ChosenMachine(open_demo(str(chosen.option.id))))
 
     def on_paste(self, paste: events.Paste) -> None:
         paste.stop()
@@ -76,7 +76,7 @@ class StartScreen(Dialog[Machine | None]):
             self.app.call_from_thread(self._say, str(error))
         else:
             rig = Rig(with_context(paste.latest, paste.before, paste.others))
-            self.app.call_from_thread(self.close, Machine(rig, pastes))
+            self.app.call_from_thread(self.close, ChosenMachine(rig, pastes))
 
     def _say(self, text: str) -> None:
         self._remark.update("\n".join(map(printable, text.splitlines())))

@@ -71,3 +71,8 @@ def test_a_gpu_of_a_log_is_named_by_its_address_and_the_log_is_the_first_evidenc
     (path := tmp_path / "log").write_text("NVRM: Xid (PCI:0000:48:00): 74, pid=1, NVLink: fatal error on link 2\n")
     out = run_cli(capsys, "report", path, "--ticket")[1]
     assert ("-i 0000:48:00.0" in out, "To confirm: sudo dmesg" in out) == (True, True)
+
+
+def test_the_result_keeps_every_word_of_why_a_check_was_left_undone():
+    snapshot = replace(changed(*VERIFIED), undone="the driver answered None")
+    assert "the driver answered None." in ticket(analyse(snapshot))
